@@ -42,8 +42,10 @@ pub fn list() -> Vec<GpuInfo> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Company {
     Nobody,
-    /// Another process has a context, or there is no telling.
+    /// There is no telling.
     Possible,
+    /// Another process has a context, but the per-process figures do not show it running.
+    Unseen,
     /// Another process was seen running.
     Active,
 }
@@ -90,6 +92,11 @@ impl Gpu {
         self.last_process_sample =
             samples.iter().map(|sample| sample.timestamp).fold(self.last_process_sample, u64::max);
         let seen = samples.iter().any(|sample| sample.sm_util > 0 && !ours.contains(&sample.pid));
-        if seen { Company::Active } else { Company::Possible }
+        match (seen, self.last_process_sample) {
+            (true, _) => Company::Active,
+            // This GPU has never given such figures.
+            (false, 0) => Company::Possible,
+            (false, _) => Company::Unseen,
+        }
     }
 }

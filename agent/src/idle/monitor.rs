@@ -18,6 +18,8 @@ const SLOW_SENSORS_EVERY_MS: u64 = 1000;
 const SYSFS_SETTLES_MS: u64 = 60;
 const NVML_SETTLES_MS: u64 = 450;
 const NVML_SETTLES_AT_WORST_MS: u64 = 2100;
+/// The per-process figures change no faster, and asking keeps the driver busy for milliseconds.
+const COMPANY_EVERY_MS: u64 = 200;
 
 #[derive(Default)]
 struct Watch {
@@ -29,6 +31,7 @@ struct Watch {
     slow_read_at: Option<u64>,
     loads: VecDeque<(u64, f64)>,
     quiet_since: Option<u64>,
+    company: Option<(u64, Company)>,
 }
 
 impl Watch {
@@ -150,11 +153,16 @@ impl Monitor {
         let watch = self.watch(runtime, facts, now);
         let percent = watch.load(&files).unwrap_or(100.0);
         let nvml = watch.nvml.as_mut().filter(|_| watch.load_file.is_none());
+        let by_nvml = nvml.is_some();
+        let is_due = watch.company.is_none_or(|(then, _)| now >= then + COMPANY_EVERY_MS);
+        if let Some(gpu) = nvml.filter(|_| is_due && percent >= limit) {
+            watch.company = Some((now, gpu.company(&ours)));
+        }
         watch.has_gpu.then(|| GpuSample {
             percent,
-            settles_ms: if nvml.is_some() { NVML_SETTLES_MS } else { SYSFS_SETTLES_MS },
-            settles_at_worst_ms: nvml.is_some().then_some(NVML_SETTLES_AT_WORST_MS),
-            company: nvml.filter(|_| percent >= limit).map_or(Company::Possible, |gpu| gpu.company(&ours)),
+            settles_ms: if by_nvml { NVML_SETTLES_MS } else { SYSFS_SETTLES_MS },
+            settles_at_worst_ms: by_nvml.then_some(NVML_SETTLES_AT_WORST_MS),
+            company: watch.company.map_or(Company::Possible, |(_, company)| company),
         })
     }
 }
