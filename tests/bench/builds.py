@@ -3,6 +3,7 @@
 Usage: builds.py [ROUNDS [MEASURE...]]. `docs/benchmarks.md` has the method.
 """
 
+import contextlib
 import json
 import os
 import random
@@ -114,12 +115,53 @@ def builder_of(on):
     return None
 
 
-def courtesy():
+def has_stopped(process):
+    return (process / "stat").read_text().rsplit(")", 1)[1].split()[0] == "T"
+
+
+@contextlib.contextmanager
+def idle_app():
+    """Ends with its measure, because even an idle app's GPU context makes a build listen."""
     app = rig.spawn(
         [sys.executable, HERE / "app.py"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
     )
     app.stdout.readline()
+    yield app
+    app.kill()
+    app.wait()
 
+
+def percent_stopped(builder):
+    looks = []
+    with contextlib.suppress(OSError):
+        while True:
+            looks.append(has_stopped(builder))
+            time.sleep(0.005)
+    return 100 * sum(looks) / len(looks)
+
+
+@idle_app()
+def listening():
+    for kind, flags in {"in idle time": [], "forced": ["--now"]}.items():
+        shares = []
+        for number in ROUNDS:
+            on = device(f"listening-{len(flags)}-{number}")
+            daemon = on.start_daemon()
+            on.run("install", MODEL, "--no-wait", *flags, *RECIPE)
+            shares.append(percent_stopped(until(lambda on=on: builder_of(on))))
+            until(lambda on=on: on.run("why", "m")["state"] == "installed")
+            assert not on.record()["build"]["contended"]
+            daemon.terminate()
+            daemon.wait()
+        report(f"builder stopped to listen beside an idle app, {kind}, % of its time", shares)
+
+
+def courtesy():
+    with idle_app() as app:
+        give_way_to(app)
+
+
+def give_way_to(app):
     def p99(runs):
         return 1000 * float(np.percentile([latency for _, latency in runs], 99))
 
@@ -132,23 +174,19 @@ def courtesy():
         on.run("install", MODEL, "--no-wait", *RECIPE)
         until(lambda on=on: "timings made" in on.run("why", "m")["reason"])
         builder = builder_of(on)
-
-        def is_stopped(builder=builder):
-            return (builder / "stat").read_text().rsplit(")", 1)[1].split()[0] == "T"
-
         time.sleep(random.uniform(0.5, 2))
         app.stdin.write("8\n")
         returned = last_running = time.monotonic()
         while time.monotonic() < returned + 7.9:
-            last_running = last_running if is_stopped() else time.monotonic()
+            last_running = last_running if has_stopped(builder) else time.monotonic()
             time.sleep(0.005)
         returns.append(last_running - returned)
         beside.append(p99([run for run in json.loads(app.stdout.readline()) if run[0] > last_running]))
 
-        until(lambda: not is_stopped(), every=0.005)
+        until(lambda builder=builder: not has_stopped(builder), every=0.005)
         asked = time.monotonic()
         hold = rig.spawn(on.command("hold"), stdout=subprocess.DEVNULL)
-        until(is_stopped, every=0.001)
+        until(lambda builder=builder: has_stopped(builder), every=0.001)
         holds.append(time.monotonic() - asked)
         hold.wait()
         assert "held" in on.run("why", "m")["reason"]
@@ -159,4 +197,4 @@ def courtesy():
     report("app's p99 from then on against no build, ms", beside, alone)
 
 
-rig.run_measures([courtesy, cost, resume], sys.argv[2:])
+rig.run_measures([cost, courtesy, resume, listening], sys.argv[2:])
