@@ -91,6 +91,16 @@ fn wrong_outputs_on_the_builder_end_the_rollout_before_any_other_device_fetches_
 }
 
 #[test]
+fn the_table_of_classes_says_where_no_engine_is_live() {
+    let site = Site::scripted(2);
+    site.devices[0].script(json!({"build": "hang"}));
+    site.roll_out(1, "");
+    site.await_status(|status| status["classes"][0]["versions"][1]["version"] == "1");
+    let table = site.operator.command("fleet classes").output().unwrap().stdout;
+    assert_has(String::from_utf8_lossy(&table), "det (no engine) ×1, det 1 ×1");
+}
+
+#[test]
 fn too_many_failures_halt_a_wave_and_the_same_command_resumes() {
     let site = Site::scripted(8);
     site.roll_out(1, "--wait");

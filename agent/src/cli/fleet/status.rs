@@ -1,6 +1,6 @@
 //! `fleet status` and `fleet classes`.
 
-use crate::base::{Error, Result, durable, text};
+use crate::base::{Error, Name, Result, durable, text};
 use crate::cli::output::{self, or_dash, table};
 use crate::cli::{Context, Output};
 use crate::config::Config;
@@ -78,10 +78,10 @@ pub fn classes(config: &Config) -> Result<Output> {
 
 fn describe_classes(classes: &[ClassSummary]) -> String {
     let row = |class: &ClassSummary| {
-        let versions = class
-            .versions
-            .iter()
-            .map(|live| format!("{} {} ×{}", live.model, or_dash(live.version), live.devices));
+        let versions = class.versions.iter().map(|live| {
+            let version = live.version.map_or("(no engine)".into(), Name::to_string);
+            format!("{} {version} ×{}", live.model, live.devices)
+        });
         let builders = Some(text::join(&class.builders, ", ")).filter(|names| !names.is_empty());
         [
             class.class.clone(),
