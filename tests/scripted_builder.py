@@ -31,7 +31,11 @@ def behave():
     if script().get(verb) == "checkpoint":
         Path("timing.cache").write_text("timings")
         print("@stoker checkpoint 1", flush=True)
-    while script().get(verb) in ("hang", "checkpoint"):
+    count = 1
+    while script().get(verb) in ("hang", "checkpoint", "count"):
+        if script().get(verb) == "count":
+            count += 1
+            print(f"@stoker checkpoint {count}", flush=True)
         time.sleep(0.02)
     if script().get(verb) == "crash":
         os.kill(os.getpid(), signal.SIGSEGV)

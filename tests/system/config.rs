@@ -78,7 +78,11 @@ fn doctor_finds_each_fault_and_says_how_to_fix_it() {
         ["runtime default", "disk", "keys", "broker", "app cam"]
     );
     assert!(!succeeded);
-    Device::real(RTX_1_7).run("doctor");
+    let without_gpu = Device::real(RTX_1_7);
+    assert_has(without_gpu.run("doctor"), "allow_unverified lets them go live untested");
+    let strict = Device::bare();
+    strict.use_rtx("default", RTX_1_7);
+    assert_has(strict.run("doctor"), "or set allow_unverified");
 }
 
 #[test]

@@ -208,10 +208,13 @@ fn a_plugin_reaches_build_test_and_app_and_a_changed_one_builds_again() {
 }
 
 #[test]
-fn without_a_terminal_each_stage_of_a_build_gets_a_line() {
+fn without_a_terminal_each_stage_of_a_build_gets_one_line_however_its_count_moves() {
     let device = Device::scripted(json!({"build": "checkpoint"}));
     let mut install = device.spawn(device.command(&device.install_line(1, "")));
     until(|| read(device.path("daemon.log")).contains("det: building, 1 timings made\n"));
+    device.script(json!({"build": "count"}));
+    let is_past_99 = |why: &Value| why["reason"].to_string().matches(char::is_numeric).count() >= 3;
+    device.await_status(is_past_99);
     device.script(json!({}));
     assert!(install.0.wait().unwrap().success());
     assert_eq!(read(device.path("daemon.log")).matches("det: building, ").count(), 1);

@@ -73,6 +73,19 @@ fn a_busy_board_never_builds_unless_it_opted_in() {
 }
 
 #[test]
+fn a_quiet_board_says_how_long_it_must_stay_so() {
+    let (world, build) = ready_to_build("");
+    for (left, expected) in
+        [(30_000, "the board must stay idle for 30 s more"), (0, "the board's load is being measured")]
+    {
+        let readings = Readings { quiet: Quiet::Listening(crate::base::Span(left)), ..Readings::default() };
+        let admission = world.view(&slot()).admit(&build, &Now { moment: 0, local: None }, &readings);
+        let Admission::Wait { reason, brief } = admission else { panic!("it started") };
+        assert_eq!((reason.as_str(), brief), (expected, true));
+    }
+}
+
+#[test]
 fn a_deadline_counts_uptime_and_needs_no_clock() {
     let config = "idle.deadline = '12h'";
     assert_eq!(wait_when_busy(config, 6, true).as_deref(), Some("busy, deadline Friday 02:00"));
