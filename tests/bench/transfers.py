@@ -143,6 +143,8 @@ def rollback():
             on.run("install", HOME / "plan", "--name", "m", "--version", version)
         for with_daemon in (False, True):
             daemon = on.start_daemon() if with_daemon else None
+            if with_daemon:
+                print(f"  the daemon's first probe, ms: {1000 * timed(lambda on=on: on.run('detect')):.0f}")
             ours, theirs = [], []
             for _ in range(5):
                 os.sync()
