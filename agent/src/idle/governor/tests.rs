@@ -32,16 +32,18 @@ fn it_yields_within_three_seconds_whenever_the_app_returns() {
     }
 }
 
-/// A GPU as NVML shows it: the mean load of the last whole period, of which the builder makes 40%.
+/// A GPU as NVML shows it: the mean load of the last whole period.
 #[derive(Clone, Copy)]
 struct Nvml {
     period_ms: u64,
     company: Company,
+    builder_percent: f64,
     app_from: u64,
     app_percent: f64,
 }
 
-const IDLE_APP: Nvml = Nvml { period_ms: 200, company: Company::Unseen, app_from: 0, app_percent: 0.0 };
+const IDLE_APP: Nvml =
+    Nvml { period_ms: 200, company: Company::Unseen, builder_percent: 40.0, app_from: 0, app_percent: 0.0 };
 
 impl Nvml {
     /// As `simulate`, for a minute.
@@ -50,7 +52,7 @@ impl Nvml {
         let (mut ticks_run, mut last_run) = (0, 0);
         for now in (0..60_000).step_by(20) {
             if governor.is_running() {
-                (ticks_run, last_run, sum) = (ticks_run + 1, now, sum + 40.0);
+                (ticks_run, last_run, sum) = (ticks_run + 1, now, sum + self.builder_percent);
             }
             sum += if now >= self.app_from { self.app_percent } else { 0.0 };
             if now % self.period_ms == 0 {
@@ -71,9 +73,10 @@ impl Nvml {
 #[test]
 fn a_gpu_that_reports_whole_seconds_does_not_pass_the_builder_off_as_an_app() {
     for company in [Company::Possible, Company::Unseen, Company::Active] {
-        for (app_percent, yields) in [(0.0, false), (25.0, true)] {
-            let (governor, ..) = Nvml { period_ms: 1000, company, app_percent, ..IDLE_APP }.simulate(false);
-            assert_eq!(governor.pause_reason().is_some(), yields, "{company:?}");
+        for (builder_percent, app_percent) in [(40.0, 0.0), (40.0, 25.0), (100.0, 0.0), (100.0, 25.0)] {
+            let gpu = Nvml { period_ms: 1000, company, builder_percent, app_percent, ..IDLE_APP };
+            let yields = gpu.simulate(false).0.pause_reason().is_some();
+            assert_eq!(yields, app_percent > 0.0, "{company:?}, {builder_percent}");
         }
     }
 }
@@ -87,16 +90,20 @@ fn an_app_that_only_holds_a_context_costs_the_build_little() {
 }
 
 #[test]
-fn an_app_that_the_per_process_figures_never_show_is_found_all_the_same() {
-    for (period_ms, within_ms) in [(200, 3000), (1000, 4500)] {
+fn the_app_is_found_in_time_whatever_the_per_process_figures_show() {
+    let with_each_company =
+        |timing| [Company::Possible, Company::Unseen, Company::Active].map(|company| (company, timing));
+    for (company, (period_ms, within_ms)) in
+        [(200, 3000), (1000, 4500)].into_iter().flat_map(with_each_company)
+    {
         for app_from in (3000..9000).step_by(60) {
-            let hidden = Nvml { period_ms, app_from, app_percent: 25.0, ..IDLE_APP };
-            let (governor, _, last_run) = hidden.simulate(false);
+            let gpu = Nvml { period_ms, company, app_from, app_percent: 25.0, ..IDLE_APP };
+            let (governor, _, last_run) = gpu.simulate(false);
             assert!(
                 governor.pause_reason().is_some() && last_run < app_from + within_ms,
                 "{app_from}: {last_run}"
             );
-            assert!(hidden.simulate(true).0.contended);
+            assert!(gpu.simulate(true).0.contended);
         }
     }
 }
