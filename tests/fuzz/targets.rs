@@ -5,18 +5,19 @@ use super::seeds;
 use std::io::Cursor;
 use stoker::base::Digest;
 use stoker::base::document::Document;
-use stoker::builder::{diagnose, judge, log, settings, trtexec};
+use stoker::builder::{diagnose, log, settings, trtexec};
 use stoker::decide::World;
 use stoker::model::tensor::DType;
 use stoker::model::{self, npy, onnx, plan::PlanFile, ultralytics};
-use stoker::mqtt::chunks::{Chunk, ChunkRequest};
-use stoker::mqtt::desired::{Accepted, Desired};
-use stoker::mqtt::envelope;
-use stoker::mqtt::question::{Answer, Question};
-use stoker::mqtt::report::{Presence, Report};
+use stoker::protocol::chunks::{Chunk, ChunkRequest};
+use stoker::protocol::command::{self, Reply, Request};
+use stoker::protocol::desired::{Accepted, Desired};
+use stoker::protocol::envelope;
+use stoker::protocol::question::{Answer, Question};
+use stoker::protocol::report::{Presence, Report};
 use stoker::release::{Manifest, Prebuilt, Supplement, folder::Index, shapes, supplement::Export};
 use stoker::runtime::{Class, fit::Fit};
-use stoker::socket::protocol::{self, Reply, Request};
+use stoker::{judge, release::support};
 
 pub struct Target {
     pub name: &'static str,
@@ -87,7 +88,7 @@ fn manifest(bytes: &[u8]) -> bool {
         for class in seeds::CLASSES.iter() {
             let Some(variant) = manifest.variant_for(class) else { continue };
             use_facts(&variant.model);
-            let _ = (variant.engine_key(class), settings::check(variant, class, None));
+            let _ = (variant.engine_key(class), support::check(variant, class, None));
             settings::BuildSettings::new(variant, class, &[], None);
         }
     });
@@ -171,8 +172,8 @@ fn message(bytes: &[u8]) -> bool {
         ChunkRequest::from_message(bytes)
             .is_some_and(|asked| Chunk::split(&asked.answer_from(None)).is_some()),
         Chunk::split(bytes).is_some(),
-        matches!(protocol::receive::<Request>(&mut Cursor::new(bytes)), Some(Ok(_))),
-        matches!(protocol::receive::<Reply>(&mut Cursor::new(bytes)), Some(Ok(_))),
+        matches!(command::receive::<Request>(&mut Cursor::new(bytes)), Some(Ok(_))),
+        matches!(command::receive::<Reply>(&mut Cursor::new(bytes)), Some(Ok(_))),
     ];
     understood.contains(&true)
 }

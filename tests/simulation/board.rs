@@ -4,8 +4,8 @@ use crate::operator::{any_class, one_in};
 use fastrand::Rng;
 use std::collections::{BTreeMap, BTreeSet};
 use stoker::base::{Code, Digest, Error, Name, Result, clock::Moment};
+use stoker::records::{Ledger, Slot, StoredSlot};
 use stoker::runtime::{BuilderKind, Environment, Facts, probe::Probe};
-use stoker::store::{Ledger, Shelf, Slot};
 
 /// Marks the errors that the simulation made up, as opposed to those that follow from the facts.
 pub const INJECTED: &str = "injected fault";
@@ -18,7 +18,7 @@ pub struct Disk {
     pub desired: [Option<Vec<u8>>; 2],
     pub documents: BTreeMap<Digest, String>,
     pub blobs: BTreeSet<Digest>,
-    pub shelves: BTreeMap<Slot, Shelf>,
+    pub stored_slots: BTreeMap<Slot, StoredSlot>,
     pub rotten_blobs: BTreeSet<Digest>,
     /// Each damaged engine, and whether its size or time shows it.
     pub rotten_engines: BTreeMap<(Slot, String), bool>,
@@ -61,8 +61,8 @@ impl Disk {
     /// Engines are hard links to their blob, so they rot with it.
     pub fn rot(&mut self, sha256: Digest, visibly: bool) {
         self.rotten_blobs.insert(sha256);
-        for (slot, shelf) in &self.shelves {
-            let linked = shelf.engines.iter().filter(|engine| engine.sha256 == sha256);
+        for (slot, stored) in &self.stored_slots {
+            let linked = stored.engines.iter().filter(|engine| engine.sha256 == sha256);
             self.rotten_engines.extend(linked.map(|engine| ((slot.clone(), engine.id()), visibly)));
         }
     }

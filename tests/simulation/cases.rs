@@ -7,8 +7,8 @@ use std::sync::Arc;
 use stoker::base::Digest;
 use stoker::config::Config;
 use stoker::decide::Task;
-use stoker::socket::protocol::Request;
-use stoker::store::{Engine, Slot};
+use stoker::protocol::command::Request;
+use stoker::records::{Engine, Slot};
 
 fn slot() -> Slot {
     Slot { model: name("det"), runtime: name("default") }
@@ -41,7 +41,7 @@ impl Device {
     }
 
     fn live(&self) -> &Engine {
-        self.board.disk.shelves[&slot()].live().unwrap()
+        self.board.disk.stored_slots[&slot()].live().unwrap()
     }
 
     fn upgrade_cudnn(&mut self) {
@@ -71,7 +71,7 @@ fn a_plan_that_is_damaged_before_its_test_is_built_again() {
         device.advance_job(&slot(), None);
         device.reconcile();
     }
-    device.board.disk.rot(device.world.shelves[&slot()].engines[1].sha256, false);
+    device.board.disk.rot(device.world.stored_slots[&slot()].engines[1].sha256, false);
     device.run_until_rest(None);
     assert_eq!(device.live().release, release);
 }

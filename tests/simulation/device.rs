@@ -11,11 +11,15 @@ use std::sync::Arc;
 use stoker::base::{Code, Digest, Name, Result, document::Document};
 use stoker::config::Config;
 use stoker::decide::gate::{Admission, Now};
-use stoker::decide::{Host, Step, Task, World, orders, outcomes, schedule};
-use stoker::idle::Readings;
-use stoker::mqtt::{desired::Accepted, envelope};
-use stoker::socket::protocol::Request;
-use stoker::store::{Engine, Shelf, Slot, gc};
+use stoker::decide::readings::Readings;
+use stoker::decide::{Step, Task, World, schedule};
+use stoker::protocol::command::Request;
+use stoker::protocol::desired::Accepted;
+use stoker::protocol::envelope;
+use stoker::reconcile;
+use stoker::reconcile::{Host, orders, outcomes};
+use stoker::records::{Engine, Slot, StoredSlot};
+use stoker::store::gc;
 
 #[derive(Default)]
 pub struct Device {
@@ -76,13 +80,13 @@ impl Host for Device {
         Ok(id)
     }
 
-    fn load_shelf(&mut self, slot: &Slot) -> Result<Shelf> {
-        Ok(self.board.disk.shelves.get(slot).cloned().unwrap_or_default())
+    fn load_slot(&mut self, slot: &Slot) -> Result<StoredSlot> {
+        Ok(self.board.disk.stored_slots.get(slot).cloned().unwrap_or_default())
     }
 
     fn save_record(&mut self, engine: &Engine) -> Result<()> {
         self.board.disk.write(true)?;
-        let engines = &mut self.board.disk.shelves.entry(Slot::of(engine)).or_default().engines;
+        let engines = &mut self.board.disk.stored_slots.entry(Slot::of(engine)).or_default().engines;
         engines.retain(|other| (other.release, other.sha256) != (engine.release, engine.sha256));
         engines.push(engine.clone());
         engines.sort_by_key(|engine| engine.sequence);
@@ -96,13 +100,13 @@ impl Host for Device {
     fn activate(&mut self, engine: &Engine) -> Result<()> {
         self.board.disk.write(false)?;
         self.check_may_go_live(engine);
-        self.board.disk.shelves.get_mut(&Slot::of(engine)).unwrap().current = Some(engine.id());
+        self.board.disk.stored_slots.get_mut(&Slot::of(engine)).unwrap().current = Some(engine.id());
         Ok(())
     }
 
     fn remove_slot(&mut self, slot: &Slot) -> Result<()> {
         self.board.disk.write(false)?;
-        self.board.disk.shelves.remove(slot);
+        self.board.disk.stored_slots.remove(slot);
         Ok(())
     }
 }
@@ -126,7 +130,7 @@ impl Device {
             ledger: disk.ledger.clone(),
             releases: stored(&disk.documents),
             supplements: stored(&disk.documents),
-            shelves: disk.shelves.clone(),
+            stored_slots: disk.stored_slots.clone(),
             held: disk.blobs.clone(),
             ..World::default()
         };
@@ -199,7 +203,7 @@ impl Device {
         for turn in 0.. {
             assert!(turn < 100, "unbounded: the main loop spins");
             let before = std::mem::take(&mut self.steps);
-            let (steps, settled_some) = schedule::decide_again(self, |_| true, before);
+            let (steps, settled_some) = reconcile::schedule::decide_again(self, |_| true, before);
             self.steps = steps;
             for (slot, job) in &mut self.running {
                 job.is_cancelled |= self.steps.get(slot).and_then(Step::task) != Some(&job.task);
@@ -243,7 +247,7 @@ impl Device {
                 _ => 0,
             };
             self.check_may_start(&slot, &task);
-            match schedule::start(self, &slot, &task, progress, Ok(())) {
+            match reconcile::schedule::start(self, &slot, &task, progress, Ok(())) {
                 Some(key) => {
                     drop(self.running.insert(slot.clone(), Job::new(&self.world.view(&slot), task, key)))
                 }
@@ -261,11 +265,11 @@ impl Device {
             if disk.write(false).is_err() {
                 return;
             }
-            for shelf in [&mut self.world.shelves, &mut disk.shelves]
+            for stored in [&mut self.world.stored_slots, &mut disk.stored_slots]
                 .into_iter()
                 .filter_map(|all| all.get_mut(&Slot::of(engine)))
             {
-                shelf.engines.retain(|other| other.id() != engine.id());
+                stored.engines.retain(|other| other.id() != engine.id());
             }
         }
         if disk.is_off {

@@ -8,11 +8,12 @@ use fastrand::Rng;
 use std::sync::Arc;
 use stoker::base::{Code, Digest, Error, Name};
 use stoker::config::Config;
-use stoker::decide::Host;
-use stoker::idle::{Quiet, Readings};
-use stoker::mqtt::{orders::Order, selector::Selector};
-use stoker::socket::protocol::{Installation, Request};
-use stoker::store::Slot;
+use stoker::decide::readings::{Quiet, Readings};
+use stoker::protocol::command::{Installation, Request};
+use stoker::protocol::orders::Order;
+use stoker::protocol::selector::Selector;
+use stoker::reconcile::Host;
+use stoker::records::Slot;
 
 const HOUR: u32 = 3600;
 
@@ -301,7 +302,7 @@ impl Device {
                 ("runtime replaced", format!("{runtime} {found:?}"))
             }
             14..17 => {
-                let engines = self.board.disk.shelves.values().flat_map(|shelf| &shelf.engines);
+                let engines = self.board.disk.stored_slots.values().flat_map(|stored| &stored.engines);
                 let files = engines.map(|engine| engine.sha256).chain(self.board.disk.blobs.iter().copied());
                 let Some(file) = self.random.choice(files.collect::<Vec<_>>()) else { return };
                 self.board.disk.rot(file, self.random.bool());

@@ -3,13 +3,14 @@
 use crate::device::Device;
 use crate::operator::{KEY, Nature, Plan as TruePlan};
 use stoker::base::{Code, Digest, Error, FileRef, Result};
-use stoker::decide::outcomes::Done;
-use stoker::decide::{Assignment, Host, Plan, Task, View};
+use stoker::decide::{Assignment, Plan, Task, View};
 use stoker::fetch::Setback;
+use stoker::reconcile::Host;
+use stoker::reconcile::outcomes::Done;
+use stoker::records::engine::{BuildRecord, Outcome, TestRecord};
+use stoker::records::{Engine, Slot};
 use stoker::release::{Manifest, Supplement};
 use stoker::runtime::{BuilderKind, Facts};
-use stoker::store::engine::{BuildRecord, Outcome, TestRecord};
-use stoker::store::{Engine, Slot};
 
 pub struct Job {
     pub task: Task,
@@ -79,12 +80,12 @@ impl Device {
             Task::Build { release, .. } => self.build(job, *release)?,
             Task::Place { release, plan: Plan::Prebuilt(plan) } => {
                 self.board.disk.verify(plan.file.sha256)?;
-                self.shelve(job.prebuilt_engine(*release, plan, &plan.header)?, "prebuilt")?
+                self.add_engine(job.prebuilt_engine(*release, plan, &plan.header)?, "prebuilt")?
             }
             Task::Place { release, .. } => {
                 let engine = job.twin_engine(*release)?;
                 self.board.disk.verify(engine.sha256)?;
-                self.shelve(engine, "reused")?
+                self.add_engine(engine, "reused")?
             }
             Task::Audit { engine } => {
                 let intact = !self.board.disk.is_rotten(&job.slot, engine);
@@ -131,13 +132,13 @@ impl Device {
             reproducible: None,
             warnings: vec![],
         };
-        self.shelve(job.built_engine(release, plan, record)?, "built")
+        self.add_engine(job.built_engine(release, plan, record)?, "built")
     }
 
-    fn shelve(&mut self, engine: Engine, event: &'static str) -> Result<Done> {
+    fn add_engine(&mut self, engine: Engine, event: &'static str) -> Result<Done> {
         self.save_record(&engine)?;
         self.board.disk.rotten_engines.remove(&(Slot::of(&engine), engine.id()));
-        Ok(Done::Shelved(engine.into(), event))
+        Ok(Done::Stored(engine.into(), event))
     }
 
     /// A plan is native code, so even loading one needs a signature.

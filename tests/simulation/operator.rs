@@ -7,9 +7,10 @@ use std::path::Path;
 use std::sync::LazyLock;
 use stoker::base::{Digest, FileRef, Name, document::Document};
 use stoker::model::plan::Header;
-use stoker::mqtt::desired::{Desired, Rule, Target};
-use stoker::mqtt::orders::{Order, Orders};
-use stoker::mqtt::{envelope, selector::Selector};
+use stoker::protocol::desired::{Desired, Rule, Target};
+use stoker::protocol::envelope;
+use stoker::protocol::orders::{Order, Orders};
+use stoker::protocol::selector::Selector;
 use stoker::release::keys::{Signed, SigningKey};
 use stoker::release::{Manifest, Prebuilt, Supplement, Variant};
 use stoker::runtime::Class;
@@ -165,6 +166,7 @@ impl Operator {
             ),
             max_latency_ms: None,
             interface_change: flawless,
+            needs: Default::default(),
         };
         let signed = sign(text_of(&manifest), !is_forged, random);
         let id = signed.id();

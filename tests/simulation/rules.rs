@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use stoker::base::{Code, Digest, Error, Name};
 use stoker::config::BuildPolicy;
 use stoker::decide::{Step, Task};
-use stoker::mqtt::desired::{Desired, Rule, Target};
+use stoker::protocol::desired::{Desired, Rule, Target};
+use stoker::records::{Engine, Slot};
 use stoker::runtime::Facts;
-use stoker::store::{Engine, Slot};
 
 /// The largest counts in `docs/building.md`, and one more start that is turned away.
 const MOST_DOWNLOADS: u32 = 36 + 1;
@@ -77,10 +77,10 @@ impl Device {
             assert!(*count <= limit, "unbounded: {task:?} was started {count} times");
         }
         let (Task::Switch { engine }, view) = (task, self.world.view(slot)) else { return };
-        let (engine, facts) = (view.shelf.get(engine).unwrap(), view.facts().unwrap());
+        let (engine, facts) = (view.stored.get(engine).unwrap(), view.facts().unwrap());
         let is_tested_here = self.witness.has_passed(engine, |then| then == facts);
         assert!(is_tested_here || !facts.has_gpu(), "untested: {} on this runtime", engine.id());
-        if view.shelf.live().is_none_or(|live| live.release != engine.release) {
+        if view.stored.live().is_none_or(|live| live.release != engine.release) {
             let wish = view.wish_for(engine.release).expect("unsigned: nobody asked for this release");
             let is_released = !wish.stage || self.witness.unstaged.contains(&engine.release);
             assert!(is_released, "unsigned: {} is only staged", engine.id());
@@ -89,8 +89,13 @@ impl Device {
 
     /// Holds after every turn of the main loop.
     pub fn check_state(&self) {
-        for (slot, shelf) in &self.board.disk.shelves {
-            assert_eq!(shelf.current.is_some(), shelf.live().is_some(), "the link of {} dangles", show(slot));
+        for (slot, stored) in &self.board.disk.stored_slots {
+            assert_eq!(
+                stored.current.is_some(),
+                stored.live().is_some(),
+                "the link of {} dangles",
+                show(slot)
+            );
         }
         for model in MODELS.map(name) {
             let Some(target) = self.asked_for(&model) else { continue };
@@ -134,7 +139,7 @@ impl Device {
         let has_sources = view.wish_for(id).is_some_and(|wish| !wish.sources.is_empty());
         let is_at_hand = (disk.documents.contains_key(&id) || (has_sources && !release.is_forged))
             && (has_sources || release.manifest.files().iter().all(|file| is_here(file.sha256)));
-        let served = view.shelf.live().and_then(|live| live.source.as_ref());
+        let served = view.stored.live().and_then(|live| live.source.as_ref());
         let suits_the_app = release.manifest.interface_change
             || served.is_none_or(|served| served.interface == variant.model.interface);
         release.nature == Nature::Sound
@@ -145,7 +150,7 @@ impl Device {
 
     fn serves(&self, slot: &Slot, release: Digest) -> bool {
         let facts = self.board.runtimes[&slot.runtime].facts.as_ref().unwrap();
-        self.board.disk.shelves.get(slot).and_then(|shelf| shelf.live()).is_some_and(|live| {
+        self.board.disk.stored_slots.get(slot).and_then(|stored| stored.live()).is_some_and(|live| {
             live.release == release
                 && !self.board.disk.is_rotten(slot, &live.id())
                 && self.witness.has_passed(live, |then| then == facts)
@@ -163,7 +168,7 @@ impl Device {
         for (slot, step) in &self.steps {
             let (view, subject) = (self.world.view(slot), show(slot));
             let Some(wanted) = view.wanted() else {
-                let is_gone = view.wish.is_none() || !self.board.disk.shelves.contains_key(slot);
+                let is_gone = view.wish.is_none() || !self.board.disk.stored_slots.contains_key(slot);
                 assert!(is_gone, "unconverged: {subject} was not removed: {step:?}");
                 continue;
             };
@@ -189,12 +194,12 @@ impl Device {
                     .any(|desired| desired.withdrawn.contains(&engine.release))
             };
             let could_leave = view
-                .shelf
+                .stored
                 .live()
                 .is_some_and(|live| is_withdrawn(live) && view.wish_for(live.release).is_none())
                 && !view.fallbacks().all(is_withdrawn);
             assert!(!could_leave, "unconverged: {subject} still serves a withdrawn release");
-            let Some(live) = view.shelf.live().filter(|_| forgiven) else { continue };
+            let Some(live) = view.stored.live().filter(|_| forgiven) else { continue };
             let is_kept_fit = self.serves(slot, live.release) || !self.is_attainable(slot, live.release);
             assert!(is_kept_fit, "unconverged: {subject} is left with a broken engine, at {step:?}");
             let is_told = view.entry.announced.as_ref().is_some_and(|told| told.engine == live.id());

@@ -128,8 +128,9 @@ const FIELD_BOARDS: &str = "
 ";
 
 #[test]
+#[cfg_attr(not(field_data), ignore = "needs STOKER_FIELD_DATA")]
 fn no_captured_board_gets_a_wrong_fact() {
-    let Some(folder) = field_data("boards") else { return };
+    let folder = field_data("boards");
     for entry in std::fs::read_dir(folder).unwrap() {
         let path = entry.unwrap().path();
         let (name, capture) = (

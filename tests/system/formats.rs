@@ -65,27 +65,27 @@ fn every_document_is_written_as_it_was_read() {
             serde_json::from_str::<Value>(text).unwrap()
         );
     }
-    use stoker::{fetch, mqtt, release, runtime, socket, store};
+    use stoker::{fetch, protocol, records, release, runtime};
     let file = |name: &str| read(golden(name));
-    let sealed = |name: &str| mqtt::envelope::unseal(file(name).as_bytes()).unwrap().text;
+    let sealed = |name: &str| protocol::envelope::unseal(file(name).as_bytes()).unwrap().text;
     survives::<release::Manifest>(&file("release/release.json"));
     survives::<release::folder::Index>(&file("release/supplements/index.json"));
     survives::<release::supplement::Export>(&file("export/export.json"));
-    survives::<store::Ledger>(&file("state/ledger.json"));
-    survives::<store::Engine>(&file("state/models/det/default/current/engine.json"));
+    survives::<records::Ledger>(&file("state/ledger.json"));
+    survives::<records::Engine>(&file("state/models/det/default/current/engine.json"));
     survives::<fetch::meter::Traffic>(&file("state/traffic.json"));
     survives::<runtime::probe::Probe>(&file("state/probes/default.json"));
-    survives::<mqtt::desired::Desired>(&sealed("wire/desired"));
-    survives::<mqtt::report::Report>(&sealed("wire/state"));
-    survives::<mqtt::question::Question>(&sealed("wire/command"));
-    survives::<mqtt::question::Answer>(&sealed("wire/reply"));
+    survives::<protocol::desired::Desired>(&sealed("wire/desired"));
+    survives::<protocol::report::Report>(&sealed("wire/state"));
+    survives::<protocol::question::Question>(&sealed("wire/command"));
+    survives::<protocol::question::Answer>(&sealed("wire/reply"));
     survives::<stoker::daemon::device_key::Owner>(&file("state/owner.json"));
-    survives::<store::Ledger>(&file("state/pins.json"));
-    survives::<mqtt::report::Presence>(&file("wire/online"));
-    survives::<mqtt::chunks::ChunkRequest>(&file("wire/fetch"));
-    survives::<mqtt::chunks::Chunk>(file("wire/chunk").lines().next().unwrap());
-    survives::<socket::protocol::Request>(&file("socket/request"));
-    survives::<socket::protocol::Reply>(&file("socket/reply"));
+    survives::<records::Ledger>(&file("state/pins.json"));
+    survives::<protocol::report::Presence>(&file("wire/online"));
+    survives::<protocol::chunks::ChunkRequest>(&file("wire/fetch"));
+    survives::<protocol::chunks::Chunk>(file("wire/chunk").lines().next().unwrap());
+    survives::<protocol::command::Request>(&file("socket/request"));
+    survives::<protocol::command::Reply>(&file("socket/reply"));
 }
 
 #[test]

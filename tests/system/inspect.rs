@@ -62,8 +62,9 @@ fn a_plan_is_judged_against_this_device() {
 }
 
 #[test]
+#[cfg_attr(not(field_data), ignore = "needs STOKER_FIELD_DATA")]
 fn a_real_plans_header_is_read() {
-    let Some(folder) = field_data("trtexec-8.5.2") else { return };
+    let folder = field_data("trtexec-8.5.2");
     let device = Device::bare();
     let mut plan =
         hex::decode(read(folder.join("tiny.plan.head.hex")).split_whitespace().collect::<String>()).unwrap();

@@ -49,8 +49,9 @@ fn errors_that_a_build_survives_are_no_cause_and_faults_that_it_hides_are() {
 }
 
 #[test]
+#[cfg_attr(not(field_data), ignore = "needs STOKER_FIELD_DATA")]
 fn posted_logs_get_their_labelled_cause() {
-    let Some(folder) = field_data("logs") else { return };
+    let folder = field_data("logs");
     let device = Device::bare();
     for entry in serde_json::from_str::<Vec<Value>>(&read(folder.join("index.json"))).unwrap() {
         assert_eq!(
@@ -64,8 +65,9 @@ fn posted_logs_get_their_labelled_cause() {
 
 /// A log shows nothing of wrong outputs: only comparing them does.
 #[test]
+#[cfg_attr(not(field_data), ignore = "needs STOKER_FIELD_DATA")]
 fn a_real_trtexecs_logs_get_the_cause_that_was_provoked() {
-    let Some(folder) = field_data("trtexec-8.5.2") else { return };
+    let folder = field_data("trtexec-8.5.2");
     let causes = [
         (
             None,
@@ -98,9 +100,10 @@ fn an_empty_log_is_not_called_healthy() {
 }
 
 #[test]
+#[cfg_attr(not(field_data), ignore = "needs STOKER_FIELD_DATA")]
 fn a_real_trtexecs_exports_are_read_as_a_json_parser_reads_them() {
     use stoker::builder::trtexec::output;
-    let Some(folder) = field_data("trtexec-8.5.2") else { return };
+    let folder = field_data("trtexec-8.5.2");
     let [times, outputs] = ["times", "output"].map(|kind| read(folder.join(format!("run-ok.{kind}.json"))));
     let runs: Vec<Value> = serde_json::from_str(&times).unwrap();
     let expected: Vec<_> = runs.iter().map(|run| run["computeMs"].as_f64().unwrap()).collect();

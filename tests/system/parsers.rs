@@ -10,8 +10,11 @@ use crate::support::*;
 use std::io::Write;
 use std::process::Command;
 use stoker::base::{Code, document::Document};
-use stoker::mqtt::{desired::Desired, envelope};
-use stoker::release::{Manifest, Supplement, keys::Signed, pack};
+use stoker::pack;
+use stoker::protocol::desired::Desired;
+use stoker::protocol::envelope;
+use stoker::release::keys::Signed;
+use stoker::release::{Manifest, Supplement};
 use zip::CompressionMethod::{Deflated, Stored};
 
 const MIB: u64 = 1 << 20;

@@ -2,11 +2,12 @@
 
 use super::{hook, layout, triton};
 use crate::base::control::Control;
+use crate::base::url::{Url, below, parse_url, shown};
 use crate::base::{AtPath, Code, Name, Result, Span, text};
 use crate::config::{App, CommandLine, Proof, StopFor, Tls};
-use crate::net::http::{Client, Route, Url, below, parse_url, shown};
+use crate::net::http::{Client, Route};
+use crate::records::Engine;
 use crate::release::NamedFile;
-use crate::store::Engine;
 use nix::{sys::signal::kill, unistd::Pid};
 use reqwest::Method;
 use std::path::PathBuf;

@@ -2,10 +2,10 @@
 //! switch with it.
 
 use crate::base::{AtPath, FileRef, Result, digest, durable};
-use crate::builder::PLAN;
 use crate::config::Layout;
 use crate::model::ultralytics;
-use crate::store::Engine;
+use crate::records::Engine;
+use crate::records::PLAN;
 use serde_json::Value;
 use std::io::{self, Read};
 use std::{fs::File, path::Path};

@@ -4,9 +4,9 @@
 
 use crate::base::durable::{self, Pending};
 use crate::base::{Result, text};
-use crate::builder::PLAN;
+use crate::records::Engine;
+use crate::records::PLAN;
 use crate::release::NamedFile;
-use crate::store::Engine;
 use std::path::{Path, PathBuf};
 
 /// Marks the versions that Stoker made, which are the only ones that it removes.

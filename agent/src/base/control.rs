@@ -1,12 +1,13 @@
 //! The handle through which the main loop steers a job on another thread, and sees how far it is.
 
 use super::{Error, Result, lock};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex};
 use std::{fs::File, io::Write, time::Duration};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     pub stage: String,
     pub done: u64,

@@ -1,6 +1,7 @@
 //! SHA-256, which names every file, release and engine.
 
 use super::{AtPath, Error, Result};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use std::io::{self, BufReader, Read, Write};
@@ -45,10 +46,10 @@ impl FromStr for Digest {
         Ok(Self(bytes))
     }
 }
-serde_as_text!(Digest);
+serde_as_text!(Digest, "pattern": "^[0-9a-f]{64}$");
 
 /// A file, by content.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileRef {
     pub sha256: Digest,

@@ -5,7 +5,7 @@
 use super::{AtPath, Result};
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown, symlink};
 use std::path::{Path, PathBuf};
 
 pub const PUBLIC: u32 = 0o644;
@@ -87,6 +87,21 @@ pub fn write(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     write_with(path, mode, |file| file.write_all(bytes))
 }
 
+/// Replaces a file that people share, and keeps its mode, its group and, where this user may, its owner.
+/// `mode` is for a file that is new.
+pub fn replace_keeping_access(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    let old = match path.metadata() {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return write(path, bytes, mode),
+        old => old.at(path)?,
+    };
+    write_with(path, old.mode() & 0o7777, |file| {
+        // Only root may give a file away, and only a member may give it to a group.
+        let _ = fchown(&*file, Some(old.uid()), None);
+        let _ = fchown(&*file, None, Some(old.gid()));
+        file.write_all(bytes)
+    })
+}
+
 /// Replaces `path` without taking any new space: `bytes` go over the content of `spare`, padded to its
 /// length, and then the two files trade names. Deleting a reserve would not do, since another program
 /// may take that space first, or only root may be allowed to use it.
@@ -151,11 +166,23 @@ pub fn set_aside(path: &Path) -> Result<()> {
     rename(path, &path.with_added_extension("damaged"))
 }
 
-/// The entries of a folder in name order; none if it cannot be read.
-pub fn entries(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|e| e.path()).collect();
+/// The entries of a folder in name order. One that is not there has none; one that cannot be read is an error.
+pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = match fs::read_dir(folder) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound && !folder.is_symlink() => {
+            return Ok(Vec::new());
+        }
+        entries => entries.at(folder)?,
+    };
+    let mut paths: Vec<_> =
+        entries.map(|entry| entry.map(|entry| entry.path())).collect::<io::Result<_>>().at(folder)?;
     paths.sort();
-    paths
+    Ok(paths)
+}
+
+/// As `list`, for searches to which a folder that cannot be read means nothing.
+pub fn entries(folder: &Path) -> Vec<PathBuf> {
+    list(folder).unwrap_or_default()
 }
 
 /// Writes that need not survive a power cut: a job's inputs, and logs.

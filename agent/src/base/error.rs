@@ -1,10 +1,12 @@
 //! One error type: a stable code for scripts, and a sentence for people.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{fmt, io, path::Path};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// The kind of a fault. `docs/commands.md` lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
@@ -70,9 +72,12 @@ pub enum Code {
     IoFailed,
     Busy,
     Cancelled,
-    /// A code from a newer Stoker.
-    #[serde(other)]
+    Superseded,
+    PackageMissing,
     Unknown,
+    /// A code from a newer Stoker, which is passed on as it came.
+    #[serde(untagged)]
+    Other(super::Word),
 }
 
 impl Code {
@@ -88,8 +93,9 @@ impl fmt::Display for Code {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Error {
+    #[schemars(with = "String")]
     pub code: Code,
     pub message: String,
 }

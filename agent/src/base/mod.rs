@@ -3,7 +3,7 @@
 #[macro_use]
 pub mod error;
 #[macro_use]
-pub mod text;
+mod keywords;
 
 pub mod clock;
 pub mod control;
@@ -12,11 +12,14 @@ pub mod document;
 pub mod durable;
 pub mod heap;
 pub mod name;
+pub mod text;
 pub mod units;
+pub mod url;
 pub mod version;
 
 pub use digest::{Digest, FileRef};
 pub use error::{AtPath, Code, Error, Result};
+pub use keywords::Word;
 pub use name::{Name, RelativePath};
 pub use units::{Bytes, Span};
 pub use version::Version;

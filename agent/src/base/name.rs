@@ -70,10 +70,11 @@ macro_rules! reads_as_text {
                 f.pad(&self.0)
             }
         }
-        serde_as_text!($type);
     )+};
 }
 reads_as_text!(Name, RelativePath);
+serde_as_text!(Name, "pattern": "^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$");
+serde_as_text!(RelativePath);
 
 #[cfg(test)]
 mod tests {

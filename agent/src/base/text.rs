@@ -1,47 +1,9 @@
 //! Text as people save and type it.
 
-use super::{AtPath, Result};
+use super::{AtPath, Error, Result};
+use encoding_rs::UTF_8;
+use std::char::REPLACEMENT_CHARACTER;
 use std::{fmt::Display, fs::File, io::Read, path::Path};
-
-/// Stores a type as the text of its `Display` and `FromStr`.
-macro_rules! serde_as_text {
-    ($type:ty) => {
-        impl serde::Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
-                to.collect_str(self)
-            }
-        }
-        impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
-                <String as serde::Deserialize>::deserialize(from)?.parse().map_err(serde::de::Error::custom)
-            }
-        }
-    };
-}
-
-/// An enum written as one of a few words, read without regard to case, spaces, or `-` for `_`.
-macro_rules! keywords {
-    ($(#[$meta:meta])* $name:ident { $($(#[$each:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
-        $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub enum $name { $($(#[$each])* $variant),+ }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(match self { $(Self::$variant => $word),+ })
-            }
-        }
-        impl std::str::FromStr for $name {
-            type Err = $crate::base::Error;
-            fn from_str(text: &str) -> $crate::base::Result<Self> {
-                let typed = text.trim().replace(['-', '_'], "");
-                $(if typed.eq_ignore_ascii_case(&$word.replace('_', "")) { return Ok(Self::$variant); })+
-                fail!(BadArguments, "{text:?} is not one of: {}", [$($word),+].join(", "))
-            }
-        }
-        serde_as_text!($name);
-    };
-}
 
 pub fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
@@ -59,17 +21,25 @@ pub fn read(path: &Path, limit: u64) -> Result<String> {
     Ok(decode(&read_bytes(path, limit)?))
 }
 
-/// UTF-8 or UTF-16 with any line ending, as UTF-8 with `\n` and no byte order mark.
+/// UTF-8, or UTF-16 after a byte order mark, with `\n` for any line ending. What is neither becomes U+FFFD,
+/// which suits logs. A value that is used or written back needs `read_exactly`.
 pub fn decode(bytes: &[u8]) -> String {
-    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
-    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+    UTF_8.decode(bytes).0.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+}
+
+/// With its own line endings, and refused unless every character is as it was saved.
+pub fn read_exactly(path: &Path, limit: u64) -> Result<String> {
+    let bytes = read_bytes(path, limit)?;
+    let (text, _, is_garbled) = UTF_8.decode(&bytes);
+    if is_garbled {
+        let line = text.lines().take_while(|line| !line.contains(REPLACEMENT_CHARACTER)).count() + 1;
+        return Err(not_utf8().about(format!("line {line}"))).at(path);
+    }
+    Ok(text.into())
+}
+
+pub(crate) fn not_utf8() -> Error {
+    error!(BadConfig, "this is not UTF-8, but perhaps Windows-1252 (ANSI); save the file as UTF-8")
 }
 
 pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {

@@ -1,14 +1,14 @@
 //! Runs NVIDIA's builder and tests what it made, always in a child process.
 
 pub mod diagnose;
-pub mod judge;
 pub mod log;
 mod operators;
+pub mod probe;
 mod python;
 pub mod raw;
 pub mod settings;
 pub mod trtexec;
-pub mod workshop;
+pub mod work_folder;
 
 use crate::base::{Result, Version};
 use crate::model::plan::Flavour;
@@ -18,27 +18,26 @@ use crate::runtime::{BuilderKind, Class};
 use serde::Deserialize;
 use settings::{BuildSettings, TestSettings};
 use std::path::{Path, PathBuf};
-use workshop::Workshop;
+use work_folder::WorkFolder;
 
 /// Names in a job's folder, which the Python worker knows too.
-pub const PLAN: &str = "model.plan";
 pub const TIMING_CACHE: &str = "timing.cache";
 pub const LAYERS: &str = "layers.json";
 
 pub trait Builder {
-    fn probe(&self, workshop: &Workshop) -> Result<Sighting>;
+    fn probe(&self, work_folder: &WorkFolder) -> Result<Sighting>;
 
-    /// Leaves `PLAN` in the workshop. `checkpoint` is called whenever `TIMING_CACHE` there has grown.
+    /// Leaves `PLAN` in the work folder. `checkpoint` is called whenever `TIMING_CACHE` there has grown.
     fn build(
         &self,
-        workshop: &Workshop,
+        work_folder: &WorkFolder,
         class: &Class,
         settings: &BuildSettings,
         checkpoint: &mut dyn FnMut(),
     ) -> Result<Built>;
 
     /// Runs `PLAN` on each sample, or once on made-up data, and leaves `LAYERS` where it can.
-    fn test(&self, workshop: &Workshop, class: &Class, settings: &TestSettings) -> Result<Trial>;
+    fn test(&self, work_folder: &WorkFolder, class: &Class, settings: &TestSettings) -> Result<Trial>;
 }
 
 pub fn choose(kind: BuilderKind, program: &Path) -> Box<dyn Builder> {

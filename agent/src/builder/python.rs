@@ -1,7 +1,7 @@
 //! The builder that drives TensorRT's Python bindings, through the worker in `agent/worker/`.
 
 use super::raw::RawTensor;
-use super::{BuildSettings, Builder, Built, Sighting, TestSettings, Trial, Workshop, diagnose};
+use super::{BuildSettings, Builder, Built, Sighting, TestSettings, Trial, WorkFolder, diagnose};
 use crate::base::{Result, document, text};
 use crate::model::tensor::Interface;
 use crate::runtime::Class;
@@ -31,55 +31,55 @@ pub struct Python(pub PathBuf);
 impl Python {
     fn work<T: DeserializeOwned>(
         &self,
-        workshop: &Workshop,
+        work_folder: &WorkFolder,
         verb: &str,
         job: &impl Serialize,
         on_event: &mut dyn FnMut(&str),
     ) -> Result<T> {
-        WORKER.iter().try_for_each(|(name, source)| workshop.write(name, source.as_bytes()))?;
-        workshop.write("job.json", &document::compact(job))?;
-        workshop.run(&self.0, &["-B", "-m", "stoker_worker", verb].map(String::from), on_event)?;
+        WORKER.iter().try_for_each(|(name, source)| work_folder.write(name, source.as_bytes()))?;
+        work_folder.write("job.json", &document::compact(job))?;
+        work_folder.run(&self.0, &["-B", "-m", "stoker_worker", verb].map(String::from), on_event)?;
         let result =
-            text::read_bytes(&workshop.path("result.json"), document::SIZE_LIMIT).unwrap_or_default();
+            text::read_bytes(&work_folder.path("result.json"), document::SIZE_LIMIT).unwrap_or_default();
         serde_json::from_slice(&result)
             .map_err(|cause| error!(BuilderCrashed, "the worker left no readable result: {cause}"))
     }
 }
 
 impl Builder for Python {
-    fn probe(&self, workshop: &Workshop) -> Result<Sighting> {
-        self.work(workshop, "probe", &(), &mut |_| {})
+    fn probe(&self, work_folder: &WorkFolder) -> Result<Sighting> {
+        self.work(work_folder, "probe", &(), &mut |_| {})
     }
 
     fn build(
         &self,
-        workshop: &Workshop,
+        work_folder: &WorkFolder,
         _: &Class,
         settings: &BuildSettings,
         checkpoint: &mut dyn FnMut(),
     ) -> Result<Built> {
         let mut on_event = |event: &str| match event.split_once(' ') {
-            Some(("stage", stage)) => workshop.control.report(stage, 0, None),
+            Some(("stage", stage)) => work_folder.control.report(stage, 0, None),
             Some(("checkpoint", layers)) => {
-                workshop.control.report(&format!("building, {layers} timings made"), 0, None);
+                work_folder.control.report(&format!("building, {layers} timings made"), 0, None);
                 checkpoint();
             }
             _ => {}
         };
-        let built = self.work(workshop, "build", settings, &mut on_event)?;
-        diagnose::silent_fault(&workshop.log()).map_or(Ok(built), |fault| Err(fault.into()))
+        let built = self.work(work_folder, "build", settings, &mut on_event)?;
+        diagnose::silent_fault(&work_folder.log()).map_or(Ok(built), |fault| Err(fault.into()))
     }
 
-    fn test(&self, workshop: &Workshop, _: &Class, settings: &TestSettings) -> Result<Trial> {
+    fn test(&self, work_folder: &WorkFolder, _: &Class, settings: &TestSettings) -> Result<Trial> {
         #[derive(Deserialize)]
         struct Report {
             outputs: Vec<BTreeMap<String, RawTensor>>,
             latencies_ms: Vec<f64>,
             interface: Interface,
         }
-        let report: Report = self.work(workshop, "verify", settings, &mut |_| {})?;
+        let report: Report = self.work(work_folder, "verify", settings, &mut |_| {})?;
         let read = |outputs: BTreeMap<String, RawTensor>| {
-            outputs.into_iter().map(|(name, raw)| Ok((name, raw.read(workshop.folder())?))).collect()
+            outputs.into_iter().map(|(name, raw)| Ok((name, raw.read(work_folder.folder())?))).collect()
         };
         let outputs = report.outputs.into_iter().map(read).collect::<Result<_>>()?;
         Ok(Trial { outputs, latencies_ms: report.latencies_ms, interface: Some(report.interface) })

@@ -2,7 +2,7 @@
 
 use super::fleet::args::Fleet;
 use crate::base::{Digest, Name, Span, Version};
-use crate::release::flags::PackFlags;
+use crate::pack::flags::PackFlags;
 use clap::{Args, Parser, Subcommand};
 use std::path::PathBuf;
 
@@ -30,6 +30,8 @@ pub enum Command {
     },
     /// Describe an ONNX model, a plan or a release, and whether a plan fits this device
     Inspect { file: PathBuf },
+    /// Judge an engine's outputs against a reference, as a device would
+    Compare(super::compare::Args),
     /// Name the cause of the failure in a builder's log ("-" reads standard input)
     Diagnose { log: PathBuf },
     /// Build or take an engine, test it, and make it live
@@ -183,12 +185,16 @@ pub enum Release {
     Create {
         /// An ONNX model, a plan, or a folder from `stoker export`
         file: PathBuf,
+        /// The model's name on the devices
         #[arg(long)]
         name: Name,
+        /// Names this release; other content needs another version
         #[arg(long)]
         version: Name,
-        #[arg(long, value_name = "FILE")]
+        /// The operator's secret key
+        #[arg(long, value_name = "FILE", env = "STOKER_KEY")]
         key: PathBuf,
+        /// The folder to write
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
         #[command(flatten)]
@@ -197,14 +203,16 @@ pub enum Release {
     /// Sign a release and its supplements with a new key; the old one must be under [trust] keys
     Sign {
         release: PathBuf,
-        #[arg(long, value_name = "FILE")]
+        /// The operator's secret key
+        #[arg(long, value_name = "FILE", env = "STOKER_KEY")]
         key: PathBuf,
     },
     /// Sign an exported engine and timing cache, and add them to a release
     Supplement {
         release: PathBuf,
         export: PathBuf,
-        #[arg(long, value_name = "FILE")]
+        /// The operator's secret key
+        #[arg(long, value_name = "FILE", env = "STOKER_KEY")]
         key: PathBuf,
         /// Add only the timing cache, so that devices build for themselves, but faster
         #[arg(long)]

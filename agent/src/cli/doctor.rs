@@ -3,18 +3,18 @@
 use super::output::{Output, table};
 use super::{Context, detect};
 use crate::base::{Bytes, Code, Error, Name, Result, Version, clock, text};
-use crate::builder::settings;
 use crate::config::{App, BuildPolicy};
-use crate::daemon::recall;
-use crate::daemon::status::Status;
+use crate::daemon::load;
 use crate::decide::World;
 use crate::device::{Board, SystemFiles};
-use crate::fleet::desk::Desk;
 use crate::idle::monitor::Monitor;
 use crate::model::plan::Flavour;
+use crate::mqtt::operator_link::OperatorLink;
+use crate::protocol::command::Request;
+use crate::protocol::status::Status;
 use crate::release::keys::TrustedKeys;
+use crate::release::support;
 use crate::runtime::{Class, probe::Probe};
-use crate::socket::protocol::Request;
 use nix::unistd::{AccessFlags, access};
 use serde::Serialize;
 use std::path::{Path, PathBuf};
@@ -65,10 +65,8 @@ pub fn doctor(context: &Context, upgrade: Option<Version>) -> Result<Output> {
     checks.extend(config.apps.iter().map(|(name, settings)| app(&format!("app {name}"), settings)));
     checks.extend(single_file_mounts(context));
     if let Some(version) = upgrade {
-        checks.extend(stranded(
-            &World { probes, ..recall::world(config.clone(), &context.store())? },
-            &version,
-        ));
+        checks
+            .extend(stranded(&World { probes, ..load::world(config.clone(), &context.store())? }, &version));
     }
     let rows = checks.iter().flat_map(|check| {
         let fix = check.fix.as_ref().map(|fix| [String::new(), String::new(), format!("fix: {fix}")]);
@@ -194,7 +192,7 @@ fn broker(context: &Context, daemon: Option<Status>) -> Check {
     let problem = match daemon.and_then(|status| status.broker) {
         Some(broker) => broker.error,
         None if mqtt.url.is_none() => return ok("broker", "none is configured"),
-        None => Desk::open(mqtt, vec![crate::mqtt::topics::desired(&mqtt.fleet, None)]).err(),
+        None => OperatorLink::open(mqtt, vec![crate::protocol::topics::desired(&mqtt.fleet, None)]).err(),
     };
     problem.map_or(ok("broker", "connected"), |error| {
         fault("broker", error, "check [mqtt] url, the credentials and the network")
@@ -273,7 +271,7 @@ fn single_file_mounts(context: &Context) -> Vec<Check> {
 fn stranded(world: &World, version: &Version) -> Vec<Check> {
     let check = |slot| {
         let view = world.view(&slot);
-        let live = view.shelf.live()?;
+        let live = view.stored.live()?;
         let here = view.facts().map_or(&live.class, |facts| &facts.class);
         let class = Class { flavour: Flavour::Standard, tensorrt: version.clone(), ..here.clone() };
         let title = &format!("{} on TensorRT {version}", slot.model);
@@ -288,7 +286,7 @@ fn stranded(world: &World, version: &Version) -> Vec<Check> {
         };
         Some(
             if let Err(error) =
-                settings::check(variant, &class, view.facts().and_then(|facts| facts.dla_cores))
+                support::check(variant, &class, view.facts().and_then(|facts| facts.dla_cores))
             {
                 warning(
                     title,

@@ -3,8 +3,8 @@
 use super::{Context, Output, queries};
 use crate::base::document::Document;
 use crate::base::{Name, Result, durable};
-use crate::builder::PLAN;
 use crate::daemon::sharing;
+use crate::records::PLAN;
 use crate::release::contents::Content;
 use crate::release::supplement::Export;
 use serde_json::json;

@@ -3,8 +3,9 @@
 use super::Context;
 use crate::base::control::Progress;
 use crate::base::{Code, Result};
-use crate::daemon::status::{ModelStatus, Status};
-use crate::socket::{client::Client, protocol::Request};
+use crate::protocol::command::Request;
+use crate::protocol::status::{ModelStatus, Status};
+use crate::socket::client::Client;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};

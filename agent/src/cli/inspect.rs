@@ -5,13 +5,14 @@ use super::{Context, detect};
 use crate::base::document::Document;
 use crate::base::{AtPath, Bytes, Code, RelativePath, Result, digest, text, text::or_unknown};
 use crate::builder::diagnose;
-use crate::daemon::recall;
+use crate::daemon::load;
 use crate::model::{self, ModelFile, onnx, plan::PlanFile};
+use crate::pack;
 use crate::release::contents::Content;
 use crate::release::folder::Folder;
 use crate::release::keys::TrustedKeys;
 use crate::release::supplement::Export;
-use crate::release::{Manifest, Supplement, pack};
+use crate::release::{Manifest, Supplement};
 use crate::runtime::fit::{Fit, Verdict};
 use serde_json::json;
 use std::path::Path;
@@ -72,9 +73,12 @@ fn onnx(path: &Path, model: &onnx::Model) -> Result<Output> {
 
 fn plan(context: &Context, path: &Path, plan: &PlanFile) -> Result<Output> {
     // The inventory knows more about a plan than its header does.
-    let shelves = recall::shelves(&context.store()).unwrap_or_default();
-    let same_size: Vec<_> =
-        shelves.values().flat_map(|shelf| &shelf.engines).filter(|engine| engine.size == plan.size).collect();
+    let stored_slots = load::stored_slots(&context.store()).unwrap_or_default();
+    let same_size: Vec<_> = stored_slots
+        .values()
+        .flat_map(|stored| &stored.engines)
+        .filter(|engine| engine.size == plan.size)
+        .collect();
     let content = Content::File { path: path.into(), offset: plan.offset };
     let hash = if same_size.is_empty() {
         None

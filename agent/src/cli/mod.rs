@@ -1,6 +1,7 @@
 //! The command line: arguments in, one `Output` out.
 
 mod args;
+mod compare;
 mod detect;
 mod doctor;
 mod export;
@@ -18,11 +19,13 @@ mod setup;
 
 use crate::base::{Error, Result};
 use crate::config::{self, Config};
+use crate::pack::trtexec_flags;
+use crate::protocol::command::Request;
 use crate::socket::client::Client;
-use crate::socket::protocol::Request;
 use crate::store::Store;
 use args::{Cli, Command};
 use clap::Parser;
+use clap::error::{ContextKind, ErrorKind};
 use output::Output;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -73,6 +76,13 @@ pub fn main() -> ExitCode {
 
 fn refuse_usage(usage: &clap::Error) -> ExitCode {
     let json = std::env::args_os().any(|word| word == "--json");
+    let unknown = usage.get(ContextKind::InvalidArg).filter(|_| usage.kind() == ErrorKind::UnknownArgument);
+    if let Some((flag, advice)) =
+        unknown.and_then(|flag| Some((flag, trtexec_flags::advice(&flag.to_string())?)))
+    {
+        output::finish(Err(error!(BadArguments, "{flag} is a flag of trtexec; {advice}")), json);
+        return ExitCode::from(2);
+    }
     if !json || !usage.use_stderr() {
         usage.exit();
     }
@@ -106,6 +116,7 @@ fn run(cli: Cli) -> Result<Output> {
     match cli.command {
         Command::Detect { root } => detect::detect(context, root),
         Command::Inspect { file } => inspect::inspect(context, &file),
+        Command::Compare(args) => compare::compare(&args),
         Command::Diagnose { log } => inspect::diagnose(&log),
         Command::Install(install) => install::install(context, &install),
         Command::List => queries::list(context),

@@ -4,9 +4,10 @@ use super::args::{Key, Release};
 use super::output::Output;
 use crate::base::{Bytes, Result};
 use crate::config::Config;
+use crate::pack;
+use crate::pack::Packer;
 use crate::release::folder::Folder;
 use crate::release::keys::{SigningKey, TrustedKeys};
-use crate::release::pack::{self, Packer};
 use serde_json::json;
 use std::path::Path;
 

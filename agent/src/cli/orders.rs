@@ -3,8 +3,9 @@
 use super::follow::follow;
 use super::{Context, Output, args::Hold, queries};
 use crate::base::{Bytes, Code, Name, Result};
-use crate::daemon::status::{ModelStatus, State, Status};
-use crate::socket::{client::Client, protocol::Request};
+use crate::protocol::command::Request;
+use crate::protocol::status::{ModelStatus, State, Status};
+use crate::socket::client::Client;
 use crate::store::gc::Collected;
 use serde_json::json;
 

@@ -3,13 +3,16 @@
 use super::Context;
 use super::output::{Output, or_dash, table};
 use crate::base::{Bytes, Name, Result, Span, text};
-use crate::builder::PLAN;
-use crate::daemon::status::{self, ModelStatus, Status, unknown_model};
-use crate::daemon::{device_key::Identity, logs::Log, recall};
-use crate::socket::protocol::Request;
-use crate::store::engine::Outcome;
+use crate::daemon::device_key::Identity;
+use crate::daemon::load;
+use crate::daemon::status;
+use crate::protocol::command::Request;
+use crate::protocol::status::Log;
+use crate::protocol::status::{ModelStatus, Status, unknown_model};
+use crate::records::PLAN;
+use crate::records::engine::Outcome;
+use crate::records::{Engine, Slot};
 use crate::store::inventory::{self, Inventory};
-use crate::store::{Engine, Slot};
 use serde_json::json;
 
 pub fn current_status(context: &Context) -> Result<Status> {
@@ -130,7 +133,7 @@ pub fn why(context: &Context, model: &Name) -> Result<Output> {
 pub fn list(context: &Context) -> Result<Output> {
     let store = context.store();
     Inventory::of(&store).refuse_if_newer()?;
-    let shelves = recall::shelves(&store)?;
+    let stored_slots = load::stored_slots(&store)?;
     let line = |(engine, active): (&Engine, bool)| {
         let latency = engine
             .test
@@ -160,7 +163,7 @@ pub fn list(context: &Context) -> Result<Output> {
             engine.sha256.short(),
         ]
     };
-    let engines = || inventory::engines(shelves.values());
+    let engines = || inventory::engines(stored_slots.values());
     let heading = ["MODEL", "VERSION", "RUNTIME", "LIVE", "TEST", "ORIGIN", "BUILDER", "SIZE", "SHA256"];
     let text = if engines().next().is_none() {
         "no engines yet".into()
@@ -173,7 +176,7 @@ pub fn list(context: &Context) -> Result<Output> {
 pub fn live_engine(context: &Context, model: Name, runtime: Option<Name>) -> Result<Engine> {
     let runtime = runtime.or_else(|| context.config.main_runtime(&model)).unwrap_or_else(Name::default_name);
     let slot = Slot { model, runtime };
-    let live = context.store().load_shelf(&slot)?.live().cloned();
+    let live = context.store().load_slot(&slot)?.live().cloned();
     live.ok_or_else(|| {
         error!(
             UnknownModel,

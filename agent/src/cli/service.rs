@@ -3,9 +3,10 @@
 use super::{Context, Output};
 use crate::base::{Code, Result, heap};
 use crate::config::{self, Config};
-use crate::daemon::status::Status;
 use crate::daemon::{Agent, Event, Role, owner::become_owner};
-use crate::socket::protocol::{self, Reply, Request};
+use crate::protocol::command;
+use crate::protocol::command::{Reply, Request};
+use crate::protocol::status::Status;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -79,7 +80,7 @@ pub fn helper(config_file: Option<&Path>) -> ExitCode {
     });
     let greeting =
         opened.as_ref().map_or_else(|error| Reply::Error(error.clone()), |_| Reply::Ok(true.into()));
-    let (Ok(()), Ok(agent)) = (protocol::send(std::io::stdout(), &greeting), opened) else {
+    let (Ok(()), Ok(agent)) = (command::send(std::io::stdout(), &greeting), opened) else {
         return ExitCode::FAILURE;
     };
     let events = agent.events();

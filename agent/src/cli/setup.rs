@@ -3,10 +3,11 @@
 use super::{Context, Output, queries};
 use crate::base::{AtPath, Name, Result, durable, text};
 use crate::config::{self, Config};
-use crate::fleet::desk::Desk;
-use crate::mqtt::{link, topics};
+use crate::mqtt::link;
+use crate::mqtt::operator_link::OperatorLink;
+use crate::protocol::command::Request;
+use crate::protocol::topics;
 use crate::release::keys::{TrustedKeys, key_line};
-use crate::socket::protocol::Request;
 use clap::Args;
 use serde_json::json;
 use std::io::Write;
@@ -139,8 +140,9 @@ impl Files {
         self.write(&main, None)?;
         let tried = config::load::load(Some(&main)).and_then(|Config { mqtt, .. }| {
             link::check_settings(&mqtt)?;
-            let connected =
-                (!offline).then(|| Desk::open(&mqtt, vec![topics::desired(&mqtt.fleet, None)])).transpose();
+            let connected = (!offline)
+                .then(|| OperatorLink::open(&mqtt, vec![topics::desired(&mqtt.fleet, None)]))
+                .transpose();
             connected
                 .map(drop)
                 .map_err(|error| error.about("nothing was changed, and --offline skips this check"))

@@ -94,6 +94,6 @@ impl App {
         [&reload.http, &confirm.http, &self.triton_url]
             .into_iter()
             .flatten()
-            .try_for_each(|url| crate::net::http::parse_url(url).map(drop))
+            .try_for_each(|url| crate::base::url::parse_url(url).map(drop))
     }
 }

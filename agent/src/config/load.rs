@@ -1,8 +1,8 @@
 //! Reads the config file and its drop-ins, strictly.
 
 use super::{BuildPolicy, Config, Tls};
+use crate::base::url::parse_url;
 use crate::base::{AtPath, Code, Name, Result, durable, text};
-use crate::net::http::parse_url;
 use serde::de::DeserializeOwned;
 use std::path::{Path, PathBuf};
 use toml::{Table, Value};
@@ -138,7 +138,7 @@ fn check(config: &Config) -> Result<()> {
     for url in fetch.mirrors.iter().chain(&fetch.proxy).chain(fetch.token_files.keys()) {
         parse_url(url).map_err(|error| error.about("[fetch]"))?;
     }
-    mqtt.url.as_deref().map(crate::mqtt::link::parse_url).transpose()?;
+    mqtt.url.as_deref().map(crate::config::parse_broker_url).transpose()?;
     for (name, app) in &config.apps {
         app.check().map_err(|error| error.about(format!("[apps.{name}]")))?;
         if !config.runtimes.contains_key(&app.runtime) {

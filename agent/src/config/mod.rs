@@ -9,8 +9,8 @@ pub use apps::{App, Confirm, Layout, Proof, Reload, StopFor};
 pub use command_line::CommandLine;
 pub use window::Window;
 
-use crate::base::{Bytes, Name, Span, Version, units::MIB};
-use crate::mqtt::selector::Labels;
+use crate::base::{Bytes, Name, Result, Span, Version, units::MIB, url::Url};
+use crate::protocol::selector::Labels;
 use crate::release::recipe::Tactic;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -151,4 +151,15 @@ impl Config {
     pub fn apps_using(&self, model: &Name, runtime: &Name) -> Vec<(&Name, &App)> {
         self.apps.iter().filter(|(_, app)| app.runtime == *runtime && app.models.contains(model)).collect()
     }
+}
+
+pub fn parse_broker_url(text: &str) -> Result<Url> {
+    let url =
+        Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "mqtt" | "mqtts") && url.has_host());
+    let url = url
+        .ok_or_else(|| error!(BadConfig, "[mqtt] url must be like mqtt://host:1883 or mqtts://host:8883"))?;
+    if !url.username().is_empty() || url.password().is_some() {
+        fail!(BadConfig, "[mqtt] url must not hold credentials; use username and password_file");
+    }
+    Ok(url)
 }

@@ -3,7 +3,7 @@
 use super::Agent;
 use crate::base::{Code, Name, Result, document::Document, durable};
 use crate::device::identity;
-use crate::mqtt::selector::Labels;
+use crate::protocol::selector::Labels;
 use crate::release::keys::{Fingerprint, SigningKey};
 use serde::{Deserialize, Serialize};
 

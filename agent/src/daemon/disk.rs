@@ -3,9 +3,10 @@
 
 use super::Agent;
 use crate::base::{Result, Span, clock};
-use crate::decide::outcomes::reload_shelf;
+use crate::reconcile::outcomes::reload_slot;
+use crate::records::Slot;
+use crate::store::engines::PlanStamp;
 use crate::store::inventory::Inventory;
-use crate::store::{Slot, shelf::PlanStamp};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) const LOOK_EVERY: Span = Span::seconds(30);
@@ -64,8 +65,8 @@ impl Agent {
 
     fn doubt_changed_plans(&mut self) {
         let (before, mut changed) = (std::mem::take(&mut self.disk.plans), Vec::new());
-        for (slot, shelf) in &self.world.shelves {
-            let Some(live) = shelf.live().filter(|live| !live.damaged) else { continue };
+        for (slot, stored) in &self.world.stored_slots {
+            let Some(live) = stored.live().filter(|live| !live.damaged) else { continue };
             let (key, stamp) = ((slot.clone(), live.id()), self.store.plan_stamp(slot));
             if stamp.is_none()
                 || before.get(&key).map_or_else(|| self.store.looks_touched(live), |before| *before != stamp)
@@ -77,7 +78,7 @@ impl Agent {
         }
         // The link or the whole folder may be gone.
         for slot in changed {
-            let _ = reload_shelf(self, &slot);
+            let _ = reload_slot(self, &slot);
         }
     }
 }

@@ -5,10 +5,10 @@ use super::Agent;
 use crate::base::{Bytes, Name, clock};
 use crate::decide::Task;
 use crate::decide::gate::Now;
+use crate::decide::readings::{Quiet, Readings};
 use crate::idle::governor::Observation;
 use crate::idle::monitor::Monitor;
-use crate::idle::{Quiet, Readings};
-use crate::store::Slot;
+use crate::records::Slot;
 use std::collections::BTreeMap;
 
 /// A paused builder resumes only this far below the limit, or it would flutter.

@@ -1,9 +1,11 @@
 //! Carries the core's changes of state out on the state folder.
 
-use super::{Agent, recall};
+use super::{Agent, load};
 use crate::base::{Digest, Name, Result, document::Document};
-use crate::decide::{Host, World, gate::Now};
-use crate::store::{Engine, Shelf, Slot};
+use crate::decide::World;
+use crate::decide::gate::Now;
+use crate::reconcile::Host;
+use crate::records::{Engine, Slot, StoredSlot};
 
 impl Host for Agent {
     fn world(&self) -> &World {
@@ -15,7 +17,7 @@ impl Host for Agent {
     }
 
     fn now(&self) -> Now {
-        recall::now(&self.world)
+        load::now(&self.world)
     }
 
     fn adopt_wishes(&mut self) {
@@ -38,10 +40,10 @@ impl Host for Agent {
         self.store.accept::<T>(text)
     }
 
-    fn load_shelf(&mut self, slot: &Slot) -> Result<Shelf> {
+    fn load_slot(&mut self, slot: &Slot) -> Result<StoredSlot> {
         self.inventory_changed();
         self.stale = true;
-        self.store.load_shelf(slot)
+        self.store.load_slot(slot)
     }
 
     fn save_record(&mut self, engine: &Engine) -> Result<()> {

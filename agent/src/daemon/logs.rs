@@ -2,24 +2,9 @@
 
 use crate::base::{Code, Name, Result, document::SIZE_LIMIT, text};
 use crate::config::Config;
-use crate::store::{Slot, Store};
-use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Log {
-    pub runtime: Name,
-    /// `build` or `test`.
-    pub kind: String,
-    pub text: String,
-}
-
-impl Log {
-    /// Control characters go too, since JSON makes six bytes of each.
-    pub fn keep_tail(&mut self, bytes: usize) {
-        let start = self.text.ceil_char_boundary(self.text.len().saturating_sub(bytes));
-        self.text = self.text[start..].replace(|c: char| c.is_control() && c != '\n', " ");
-    }
-}
+use crate::protocol::status::Log;
+use crate::records::Slot;
+use crate::store::Store;
 
 /// Never empty.
 pub fn last(config: &Config, model: &Name) -> Result<Vec<Log>> {

@@ -6,12 +6,12 @@ mod disk;
 mod guard;
 mod host;
 mod jobs;
+pub mod load;
 pub mod logs;
 mod metrics;
 mod orders;
 pub mod owner;
 pub mod probing;
-pub mod recall;
 mod reload;
 mod schedule;
 pub mod sharing;
@@ -22,27 +22,30 @@ mod uplink;
 
 use crate::base::{AtPath, Error, Name, Result, clock, durable};
 use crate::config::Config;
-use crate::decide::{Step, World, gate::Now, outcomes::Done};
+use crate::decide::gate::Now;
+use crate::decide::{Step, World};
 use crate::fetch::{Fetcher, Setback, meter::Meter};
 use crate::idle::monitor::Monitor;
 use crate::mqtt::link::LinkEvent;
+use crate::protocol::command::Request;
+use crate::reconcile::outcomes::Done;
+use crate::records::{Ledger, Slot};
 use crate::release::keys::TrustedKeys;
 use crate::runtime::probe::Probe;
-use crate::socket::{self, protocol::Request};
+use crate::socket;
+pub use crate::socket::server::Answer;
+use crate::store::Store;
 use crate::store::inventory::{self, Inventory};
-use crate::store::{Ledger, Slot, Store};
 use sd_notify::NotifyState;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 /// How long jobs get to end their children when the agent stops.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(12);
 const UNRECORDED_LIMIT: usize = 1000;
-
-pub type Answer = Sender<Result<serde_json::Value>>;
 
 pub enum Event {
     Request(Request, Answer),
@@ -53,6 +56,12 @@ pub enum Event {
     Link(u64, LinkEvent),
     Reload,
     Stop,
+}
+
+impl From<(Request, Answer)> for Event {
+    fn from((request, answer): (Request, Answer)) -> Self {
+        Self::Request(request, answer)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -102,12 +111,12 @@ impl Agent {
         durable::create_folder(&config.state_dir, durable::PUBLIC_FOLDER)?;
         let lock = take_lock(&store)?;
         Inventory::of(&store).refuse_if_newer()?;
-        let world = recall::world(config.clone(), &store)?;
+        let world = load::world(config.clone(), &store)?;
         store.prepare()?;
         let meter = Arc::new(Meter::open(store.path("traffic.json"), config.fetch.monthly_budget));
         let (events, inbox) = mpsc::sync_channel(64);
         let keys = TrustedKeys::load(&config.trust.keys)?;
-        let fetcher = Fetcher { config, store: store.clone(), meter, line: None };
+        let fetcher = Fetcher { config, store: store.clone(), meter, broker: None };
         let mut agent = Self {
             role,
             config_file: config_file.map(Into::into),
@@ -136,7 +145,7 @@ impl Agent {
             unrecorded: Some(Vec::new()),
             _lock: lock,
         };
-        agent.recall_desired_state();
+        agent.load_desired_state();
         if role == Role::Daemon && agent.world.config.mqtt.url.is_some() {
             // On a full disk this fails and is tried again, so it comes before any thread is started.
             agent.device_key()?;
@@ -224,7 +233,7 @@ impl Agent {
     }
 
     fn now(&self) -> Now {
-        recall::now(&self.world)
+        load::now(&self.world)
     }
 
     fn save_ledger(&mut self) -> Result<()> {
@@ -247,7 +256,7 @@ impl Agent {
         self.world.ledger.keep_time();
         self.save_ledger_if_possible();
         if let Some(events) = &self.unrecorded {
-            let updated = Inventory::of(&self.store).update(self.world.shelves.values(), events);
+            let updated = Inventory::of(&self.store).update(self.world.stored_slots.values(), events);
             self.disk.note("the inventory", &updated);
             self.unrecorded.take_if(|_| updated.is_ok());
         }

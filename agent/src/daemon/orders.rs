@@ -2,8 +2,8 @@
 
 use super::{Agent, Answer, probing::Occasion};
 use crate::base::Result;
-use crate::decide::orders;
-use crate::socket::protocol::Request;
+use crate::protocol::command::Request;
+use crate::reconcile::orders;
 use crate::store::gc::{self, Goal};
 use serde_json::{Value, json};
 

@@ -3,8 +3,9 @@
 use super::{Agent, Event};
 use crate::base::control::Control;
 use crate::base::{Name, Span, clock, document::Document, durable};
+use crate::builder::probe::Prober;
 use crate::config::Config;
-use crate::runtime::probe::{Probe, Prober};
+use crate::runtime::probe::Probe;
 use crate::store::Store;
 use nix::unistd::{AccessFlags, access, geteuid};
 use std::collections::BTreeMap;

@@ -52,7 +52,7 @@ impl Agent {
         (self.fetcher.config, self.world.config) = (config.clone(), config);
         (self.keys, self.monitor) = (keys, None);
         *lock(&self.socket_fetcher) = self.fetcher.clone();
-        self.recall_desired_state();
+        self.load_desired_state();
         self.check_runtimes(Occasion::Command);
         self.export_metrics().unwrap_or_else(|error| tracing::error!("{error}"));
         self.connect()

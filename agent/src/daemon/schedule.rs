@@ -7,11 +7,13 @@ use super::{Agent, Event};
 use crate::base::control::Control;
 use crate::base::{Name, Result, clock, heap};
 use crate::decide::gate::Admission;
-use crate::decide::outcomes::{self, Done};
 use crate::decide::{Step, Task, schedule};
 use crate::fetch::Setback;
 use crate::idle::governor::{Governor, Phase};
-use crate::store::Slot;
+use crate::reconcile;
+use crate::reconcile::outcomes;
+use crate::reconcile::outcomes::Done;
+use crate::records::Slot;
 use crate::store::gc::{self, Goal};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -71,7 +73,7 @@ impl Agent {
     fn decide_again(&mut self) {
         let (before, scope) = (std::mem::take(&mut self.steps), self.scope.clone());
         let in_scope = |slot: &Slot| scope.as_ref().is_none_or(|scope| scope.contains(&slot.model));
-        let (steps, settled_some) = schedule::decide_again(self, in_scope, before);
+        let (steps, settled_some) = reconcile::schedule::decide_again(self, in_scope, before);
         (self.steps, self.stale) = (steps, false);
         for (slot, job) in &self.running {
             if self.steps.get(slot).and_then(Step::task) != Some(&job.task) {
@@ -154,7 +156,7 @@ impl Agent {
             return Some(Wait { reason: "stopping the app".into(), brief: true });
         };
         let progress = self.prepare_for(slot, &task);
-        match schedule::start(self, slot, &task, progress, stopping) {
+        match reconcile::schedule::start(self, slot, &task, progress, stopping) {
             Some(key) => self.launch(slot, task, key, stop_apps),
             None => self.stale = true,
         }

@@ -1,12 +1,13 @@
 //! Which engines may go to other devices, and what is said about them.
 
 use crate::base::{AtPath, FileRef, Result};
-use crate::builder::PLAN;
 use crate::config::Config;
 use crate::model::plan::PlanFile;
+use crate::records::Engine;
+use crate::records::PLAN;
+use crate::records::engine::Outcome;
 use crate::release::{Prebuilt, supplement::Export};
-use crate::store::engine::Outcome;
-use crate::store::{Engine, Store};
+use crate::store::Store;
 
 /// Also returns the class's timing cache.
 pub fn export(config: &Config, store: &Store, engine: &Engine) -> Result<(Export, Option<Vec<u8>>)> {

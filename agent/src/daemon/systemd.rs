@@ -1,8 +1,8 @@
 //! Tells systemd that the daemon is ready, what it is doing, and that its main loop still turns.
 
 use super::Agent;
-use super::status::ModelStatus;
 use crate::base::text;
+use crate::protocol::status::ModelStatus;
 use sd_notify::NotifyState;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;

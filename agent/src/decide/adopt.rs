@@ -2,11 +2,11 @@
 
 use super::World;
 use crate::base::{Digest, Name};
-use crate::mqtt::desired::{Accepted, Desired};
-use crate::mqtt::orders::Order;
-use crate::mqtt::selector::Candidate;
-use crate::store::Slot;
-use crate::store::ledger::Rejection;
+use crate::protocol::desired::{Accepted, Desired};
+use crate::protocol::orders::Order;
+use crate::protocol::selector::Candidate;
+use crate::records::Slot;
+use crate::records::ledger::Rejection;
 use std::collections::BTreeSet;
 
 impl World {
@@ -64,7 +64,7 @@ impl World {
         for slot in self.slots_for(model) {
             let view = self.view(&slot);
             let probed = view.probe?.facts.as_ref().ok().map(|facts| &facts.class);
-            classes.extend(probed.or(view.shelf.live().map(|live| &live.class)).map(|class| class.name()));
+            classes.extend(probed.or(view.stored.live().map(|live| &live.class)).map(|class| class.name()));
         }
         Some(classes)
     }
@@ -73,7 +73,7 @@ impl World {
     fn stop_pursuing(&mut self, model: &Name, withdrawn: &[Digest]) {
         let slots = self.slots_for(model);
         let live: Vec<_> =
-            slots.iter().filter_map(|slot| Some(self.view(slot).shelf.live()?.release)).collect();
+            slots.iter().filter_map(|slot| Some(self.view(slot).stored.live()?.release)).collect();
         let stays = |release: Digest| live.contains(&release) && !withdrawn.contains(&release);
         if let Some(entry) = self.ledger.models.get_mut(model) {
             entry.change(|entry| drop(entry.fleet.take_if(|wish| !wish.release.is_some_and(stays))));
@@ -84,7 +84,7 @@ impl World {
     fn leave_withdrawn(&mut self, model: &Name, withdrawn: &[Digest]) {
         for slot in self.slots_for(model) {
             let view = self.view(&slot);
-            let Some(live) = view.shelf.live().filter(|live| withdrawn.contains(&live.release)) else {
+            let Some(live) = view.stored.live().filter(|live| withdrawn.contains(&live.release)) else {
                 continue;
             };
             if view.wish_for(live.release).is_none()

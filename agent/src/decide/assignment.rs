@@ -2,19 +2,19 @@
 
 use super::{Plan, Task, View};
 use crate::base::{Digest, FileRef, Result, clock, document::Document};
-use crate::fetch::Sources;
 use crate::model::{plan::Header, ultralytics};
+use crate::records::Sources;
+use crate::records::engine::{BuildRecord, Origin, Source};
+use crate::records::{Engine, Slot, StoredSlot};
 use crate::release::keys::{Signed, TrustedKeys};
 use crate::release::{Manifest, Prebuilt, Variant};
 use crate::runtime::{Class, Facts};
-use crate::store::engine::{BuildRecord, Origin, Source};
-use crate::store::{Engine, Shelf, Slot};
 
 /// A copy, since the job runs on a thread of its own.
 pub struct Assignment {
     pub slot: Slot,
     pub sources: Sources,
-    shelf: Shelf,
+    stored: StoredSlot,
     manifest: Option<Manifest>,
     facts: Option<Facts>,
     /// The engine that the task is about, or that it copies.
@@ -25,11 +25,11 @@ impl View<'_> {
     pub fn assign(&self, task: &Task) -> Assignment {
         let engine = match task {
             Task::Audit { engine } | Task::Test { engine } | Task::Announce { engine } => {
-                self.shelf.get(engine)
+                self.stored.get(engine)
             }
             Task::Place { plan: Plan::Twin { model, runtime, engine }, .. } => {
                 let slot = Slot { model: model.clone(), runtime: runtime.clone() };
-                self.world.shelves.get(&slot).and_then(|shelf| shelf.get(engine))
+                self.world.stored_slots.get(&slot).and_then(|stored| stored.get(engine))
             }
             _ => None,
         };
@@ -38,7 +38,7 @@ impl View<'_> {
         Assignment {
             slot: self.slot.clone(),
             sources: wish.map(|wish| wish.sources.clone()).unwrap_or_default(),
-            shelf: self.shelf.clone(),
+            stored: self.stored.clone(),
             manifest: release.and_then(|release| self.world.releases.get(&release)).cloned(),
             facts: self.facts().cloned(),
             engine: engine.cloned(),
@@ -112,7 +112,7 @@ impl Assignment {
             size: plan.size,
             origin,
             environment: self.facts()?.environment.clone(),
-            sequence: self.shelf.next_sequence(),
+            sequence: self.stored.next_sequence(),
             created_at: clock::timestamp(),
             source: variant.map(|variant| Source {
                 key: variant.engine_key(&class),
@@ -128,7 +128,7 @@ impl Assignment {
             damaged: false,
         };
         // The same bytes need no second test, and may be live.
-        let same = self.shelf.get(&engine.id());
+        let same = self.stored.get(&engine.id());
         engine.test = same.and_then(|same| same.test.clone()).filter(|test| test.error.is_none());
         Ok(engine)
     }

@@ -1,10 +1,10 @@
 //! Whether a task may start now, and if not, why not.
 
+use super::readings::{Quiet, Readings};
 use super::{Task, View};
 use crate::base::clock::{self, Moment};
 use crate::base::{Bytes, Name, Span, units::MIB};
 use crate::config::{BuildPolicy, StopFor, Window};
-use crate::idle::{Quiet, Readings};
 use jiff::ZonedDateTime;
 
 /// A wait that ends within this long is one that `sync` and `install` sit out.
@@ -96,7 +96,7 @@ impl View<'_> {
                 limits.build_memory.map_or(700 * MIB + 3 * weights, |Bytes(bytes)| bytes)
             }
             Task::Test { engine } if self.facts().is_some_and(|facts| facts.has_gpu()) => {
-                400 * MIB + self.shelf.get(engine).map_or(0, |engine| 2 * engine.size)
+                400 * MIB + self.stored.get(engine).map_or(0, |engine| 2 * engine.size)
             }
             _ => return 0,
         };
@@ -109,7 +109,7 @@ impl View<'_> {
             let left = Span(attempts.not_before - now.moment);
             return Admission::Wait { reason: format!("trying again in {left}"), brief: left <= SHORT_WAIT };
         }
-        let is_live = |engine: &String| self.shelf.current.as_ref() == Some(engine);
+        let is_live = |engine: &String| self.stored.current.as_ref() == Some(engine);
         let stop_apps = match task {
             Task::Build { .. } if self.may_disturb(now) => self.apps_stopped_for(StopFor::Build),
             Task::Test { .. } | Task::Switch { .. } | Task::Revert { .. } => {
@@ -122,7 +122,7 @@ impl View<'_> {
             Task::Test { engine } => !stop_apps.is_empty() && !is_live(engine),
             _ => false,
         };
-        let has_something_to_lose = self.shelf.live().is_some() && self.outage().is_none();
+        let has_something_to_lose = self.stored.live().is_some() && self.outage().is_none();
         if let Some(hold) =
             self.hold(now).filter(|_| task.uses_gpu() || (leads_to_switch && has_something_to_lose))
         {

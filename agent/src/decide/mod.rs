@@ -2,35 +2,30 @@
 //! a clock, so a restart, a replayed message and normal work all take the same path.
 //!
 //! `View::decide` picks a slot's next step, `gate` says whether it may start now, and `retry` how often.
-//! `schedule`, `outcomes`, `orders` and `switching` change the `World`, and store it through a `Host`.
 
 mod adopt;
 mod assignment;
 pub mod gate;
-mod host;
-pub mod orders;
-pub mod outcomes;
 mod pursue;
+pub mod readings;
 pub mod retry;
 pub mod schedule;
-mod switching;
 mod task;
 #[cfg(test)]
 mod tests;
 mod world;
 
 pub use assignment::{Assignment, open_document};
-pub use host::Host;
 pub use task::{Plan, Step, Task};
 pub use world::{View, World};
 
+use crate::records::Engine;
 use crate::runtime::Facts;
-use crate::store::Engine;
 
 impl View<'_> {
     pub fn decide(&self) -> Step {
         if self.wish.is_some_and(|wish| wish.release.is_none()) {
-            return if self.world.shelves.contains_key(self.slot) {
+            return if self.world.stored_slots.contains_key(self.slot) {
                 self.attempt(Task::Remove)
             } else {
                 Step::Settled
@@ -40,7 +35,7 @@ impl View<'_> {
             return Step::Retired;
         }
         let Some(probe) = self.probe else { return Step::Probing };
-        let live = self.shelf.live();
+        let live = self.stored.live();
         if let Some(step) = live.and_then(|live| self.tend(live)) {
             return step;
         }

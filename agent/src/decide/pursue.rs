@@ -2,14 +2,14 @@
 
 use super::{Plan, Step, Task, View};
 use crate::base::{Digest, Error, FileRef, Version};
-use crate::builder::settings;
 use crate::config::{BuildPolicy, StopFor};
 use crate::model::{plan::Flavour, tensor::Interface};
+use crate::records::Engine;
+use crate::records::engine::Outcome;
+use crate::release::support;
 use crate::release::{Manifest, Prebuilt, Supplement, Variant, samples::Sample};
 use crate::runtime::fit::{Fit, Verdict};
 use crate::runtime::{Class, Facts};
-use crate::store::Engine;
-use crate::store::engine::Outcome;
 
 struct Pursuit<'a> {
     view: &'a View<'a>,
@@ -51,7 +51,7 @@ impl View<'_> {
 impl<'a> Pursuit<'a> {
     fn next(&self) -> Step {
         let view = self.view;
-        let live = view.shelf.live().filter(|live| live.release == self.release && self.is_usable(live));
+        let live = view.stored.live().filter(|live| live.release == self.release && self.is_usable(live));
         if let Some(rejection) =
             view.entry.rejected.iter().rfind(|rejection| rejection.release == self.release && live.is_none())
         {
@@ -79,7 +79,7 @@ impl<'a> Pursuit<'a> {
     }
 
     fn engines(&self) -> impl DoubleEndedIterator<Item = &'a Engine> {
-        self.view.shelf.engines.iter().filter(|engine| engine.release == self.release)
+        self.view.stored.engines.iter().filter(|engine| engine.release == self.release)
     }
 
     fn is_usable(&self, engine: &Engine) -> bool {
@@ -98,14 +98,14 @@ impl<'a> Pursuit<'a> {
         self.manifest.variant_for(&self.facts.class)
     }
 
-    /// From an engine on the shelf to the switch.
+    /// From a stored engine to the switch.
     fn advance(&self, engine: &Engine) -> Step {
         let view = self.view;
-        let is_live = view.shelf.current == Some(engine.id());
+        let is_live = view.stored.current == Some(engine.id());
         let is_staged = !is_live
             && view.wish_for(self.release).is_some_and(|wish| wish.stage)
             && view.entry.released != Some(self.release)
-            && view.shelf.live().is_none_or(|live| live.release != self.release);
+            && view.stored.live().is_none_or(|live| live.release != self.release);
         let Some(test) = engine.test_under(self.facts) else {
             // Testing would stop the app, so it waits for the switch.
             return if is_staged && view.stops_apps_for(StopFor::Switch) {
@@ -140,7 +140,7 @@ impl<'a> Pursuit<'a> {
     fn interface_refusal(&self, declared: Option<&Interface>, tested: Option<&Interface>) -> Option<Error> {
         let live = self
             .view
-            .shelf
+            .stored
             .live()
             .filter(|live| live.release != self.release && !self.manifest.interface_change)?;
         if self.view.earlier_engines().any(|earlier| earlier.release == self.release) {
@@ -178,7 +178,7 @@ impl<'a> Pursuit<'a> {
             .filter(|step| step.task().is_some())
     }
 
-    /// Gets an engine onto the shelf, by the cheapest way that is left.
+    /// Gets an engine into the store, by the cheapest way that is left.
     fn obtain(&self, has_interim: bool) -> Step {
         let view = self.view;
         if let Some(refusal) =
@@ -235,7 +235,7 @@ impl<'a> Pursuit<'a> {
 
     fn twin(&self) -> Option<&'a Engine> {
         let key = self.variant()?.engine_key(&self.facts.class);
-        let everywhere = self.view.world.shelves.values().flat_map(|shelf| &shelf.engines);
+        let everywhere = self.view.world.stored_slots.values().flat_map(|stored| &stored.engines);
         everywhere
             .filter(|engine| engine.key() == Some(key) && engine.is_tuned_for(self.facts) && !engine.damaged)
             .rfind(|engine| self.view.world.held.contains(&engine.sha256) && !self.has_tried(engine.plan()))
@@ -287,7 +287,7 @@ impl<'a> Pursuit<'a> {
 
     fn build(&self, variant: &Variant, within_reach: impl Fn(&Step) -> bool) -> Step {
         let (view, class) = (self.view, &self.facts.class);
-        if let Err(refusal) = settings::check(variant, class, self.facts.dla_cores) {
+        if let Err(refusal) = support::check(variant, class, self.facts.dla_cores) {
             return Step::Failed(refusal);
         }
         let built_just_so = |engine: &&Engine| {

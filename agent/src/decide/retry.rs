@@ -3,7 +3,7 @@
 
 use super::Task;
 use crate::base::{Code, Error, Span, clock::Moment};
-use crate::store::ledger::Attempts;
+use crate::records::ledger::Attempts;
 
 /// With the pauses between them, about a day.
 const NETWORK_LIMIT: u32 = 36;

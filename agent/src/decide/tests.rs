@@ -1,14 +1,14 @@
 //! Decisions that depend on clocks and reboots, which system tests cannot set.
 
 use super::gate::{Admission, Now};
+use super::readings::{Quiet, Readings};
 use super::*;
 use crate::base::{Digest, Span};
 use crate::config::Config;
-use crate::idle::{Quiet, Readings};
+use crate::records::Slot;
+use crate::records::ledger::{Attempts, SlotEntry, Wish};
 use crate::release::Manifest;
 use crate::runtime::{BuilderKind, Facts, probe::Probe};
-use crate::store::Slot;
-use crate::store::ledger::{Attempts, SlotEntry, Wish};
 use crate::testing::{class, variant};
 
 const HOUR: u64 = Span::minutes(60).0;
@@ -31,6 +31,7 @@ fn ready_to_build(config: &str) -> (World, Task) {
         samples: vec![],
         max_latency_ms: None,
         interface_change: false,
+        needs: Default::default(),
     };
     let facts = Facts {
         builder: BuilderKind::Python,

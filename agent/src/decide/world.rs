@@ -3,11 +3,11 @@
 use super::{Step, Task};
 use crate::base::{Digest, Error, Name};
 use crate::config::{App, Config};
+use crate::records::engine::Outcome;
+use crate::records::ledger::{Attempts, SlotEntry, Wish};
+use crate::records::{Engine, Ledger, Slot, StoredSlot};
 use crate::release::{Manifest, Supplement};
 use crate::runtime::{Facts, probe::Probe};
-use crate::store::engine::Outcome;
-use crate::store::ledger::{Attempts, SlotEntry, Wish};
-use crate::store::{Engine, Ledger, Shelf, Slot};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
@@ -17,7 +17,7 @@ pub struct World {
     pub ledger: Ledger,
     pub releases: BTreeMap<Digest, Manifest>,
     pub supplements: BTreeMap<Digest, Supplement>,
-    pub shelves: BTreeMap<Slot, Shelf>,
+    pub stored_slots: BTreeMap<Slot, StoredSlot>,
     pub held: BTreeSet<Digest>,
     pub probes: BTreeMap<Name, Probe>,
     /// The engines whose hash was checked since this process started.
@@ -29,7 +29,7 @@ pub struct View<'a> {
     pub slot: &'a Slot,
     pub wish: Option<&'a Wish>,
     pub entry: &'a SlotEntry,
-    pub shelf: &'a Shelf,
+    pub stored: &'a StoredSlot,
     pub probe: Option<&'a Probe>,
 }
 
@@ -41,31 +41,31 @@ impl World {
                     .runtimes_for(model)
                     .map(|runtime| Slot { model: model.clone(), runtime: runtime.clone() })
             });
-        wished.chain(self.shelves.keys().cloned()).collect()
+        wished.chain(self.stored_slots.keys().cloned()).collect()
     }
 
     pub fn view<'a>(&'a self, slot: &'a Slot) -> View<'a> {
-        static NOTHING_YET: LazyLock<(SlotEntry, Shelf)> = LazyLock::new(Default::default);
+        static NOTHING_YET: LazyLock<(SlotEntry, StoredSlot)> = LazyLock::new(Default::default);
         let model = self.ledger.models.get(&slot.model);
         View {
             world: self,
             slot,
             wish: model.and_then(|model| model.wish()),
             entry: model.and_then(|model| model.runtimes.get(&slot.runtime)).unwrap_or(&NOTHING_YET.0),
-            shelf: self.shelves.get(slot).unwrap_or(&NOTHING_YET.1),
+            stored: self.stored_slots.get(slot).unwrap_or(&NOTHING_YET.1),
             probe: self.probes.get(&slot.runtime),
         }
     }
 
     /// Brings a ledger that was just read into line with the `current` links.
     pub fn follow_links(&mut self) {
-        for (slot, shelf) in self.shelves.clone() {
+        for (slot, stored) in self.stored_slots.clone() {
             let entry = self.entry_mut(&slot);
             if entry.lineage.is_empty() {
                 // Without a record, the order of building is the best guess at the order of serving.
-                entry.lineage = shelf.engines.iter().map(|engine| engine.id()).collect();
+                entry.lineage = stored.engines.iter().map(|engine| engine.id()).collect();
             }
-            entry.follow_link(shelf.current.as_ref());
+            entry.follow_link(stored.current.as_ref());
         }
     }
 
@@ -87,7 +87,7 @@ impl<'a> View<'a> {
 
     /// Absence never deletes: without a wish, what is live stays wanted.
     pub fn wanted(&self) -> Option<Digest> {
-        self.wish.map_or(self.shelf.live().map(|live| live.release), |wish| wish.release)
+        self.wish.map_or(self.stored.live().map(|live| live.release), |wish| wish.release)
     }
 
     pub fn wish_for(&self, release: Digest) -> Option<&'a Wish> {
@@ -113,8 +113,8 @@ impl<'a> View<'a> {
 
     /// Those that failed their test here, of the release that is wanted and of the one that is live.
     pub fn failed_engines(&self) -> impl Iterator<Item = &'a Engine> {
-        let releases = [self.wanted(), self.shelf.live().map(|live| live.release)];
-        (self.shelf.engines.iter()).filter(move |engine| {
+        let releases = [self.wanted(), self.stored.live().map(|live| live.release)];
+        (self.stored.engines.iter()).filter(move |engine| {
             releases.contains(&Some(engine.release)) && self.failure_of(engine).is_some()
         })
     }
@@ -129,18 +129,18 @@ impl<'a> View<'a> {
 
     /// Why the app cannot load what is live.
     pub fn outage(&self) -> Option<Error> {
-        self.obstacle(self.shelf.live()?)
+        self.obstacle(self.stored.live()?)
     }
 
     /// The engines that were live before, latest first, without those that were rolled back.
     pub fn earlier_engines(&self) -> impl Iterator<Item = &'a Engine> + use<'a> {
-        let (entry, shelf) = (self.entry, self.shelf);
+        let (entry, stored) = (self.entry, self.stored);
         let earlier = entry
             .lineage
             .iter()
             .rev()
-            .filter(move |id| shelf.current.as_ref() != Some(id) && entry.rejection_of(id).is_none());
-        earlier.filter_map(|id| shelf.get(id))
+            .filter(move |id| stored.current.as_ref() != Some(id) && entry.rejection_of(id).is_none());
+        earlier.filter_map(|id| stored.get(id))
     }
 
     /// Where a rollback would go.
@@ -156,7 +156,7 @@ impl<'a> View<'a> {
         };
         // Where the runtime cannot be asked, only the live engine's class is known to have loaded.
         let loads = |engine: &Engine| {
-            self.facts().is_some() || self.shelf.live().is_some_and(|live| live.class == engine.class)
+            self.facts().is_some() || self.stored.live().is_some_and(|live| live.class == engine.class)
         };
         self.earlier_engines()
             .filter(move |engine| passed(engine) && loads(engine) && self.obstacle(engine).is_none())

@@ -5,8 +5,8 @@
 use super::sink::Sink;
 use crate::base::control::Control;
 use crate::base::{Digest, Result, Span, document::Document, lock};
-use crate::mqtt::chunks::{CHUNK_SIZE, Chunk, ChunkRequest};
 use crate::mqtt::link::Publisher;
+use crate::protocol::chunks::{CHUNK_SIZE, Chunk, ChunkRequest};
 use std::collections::BTreeMap;
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Mutex};
@@ -30,13 +30,13 @@ impl Mailbox {
 }
 
 #[derive(Clone)]
-pub struct Line {
+pub struct BrokerSource {
     pub publisher: Publisher,
     pub topic: String,
     pub mailbox: Mailbox,
 }
 
-impl Line {
+impl BrokerSource {
     pub(super) fn pull(
         &self,
         release: Digest,

@@ -2,10 +2,11 @@
 
 use super::{Setback, sink::Sink};
 use crate::base::control::Control;
+use crate::base::url::{Url, parse_url, shown};
 use crate::base::{Result, Span, text};
 use crate::config::Fetch;
 use crate::model::looks_like_web_page;
-use crate::net::http::{Client, Route, Url, parse_url, shown};
+use crate::net::http::{Client, Route};
 use jiff::{Timestamp, fmt::rfc2822, fmt::strtime, tz::TimeZone};
 use reqwest::header::{
     ACCEPT_ENCODING, CONTENT_RANGE, DATE, ETAG, HeaderName, IF_RANGE, LAST_MODIFIED, RANGE, RETRY_AFTER,

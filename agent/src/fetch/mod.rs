@@ -6,35 +6,18 @@ pub mod meter;
 mod sink;
 
 use crate::base::control::Control;
+use crate::base::url::{Url, below, parse_url};
 use crate::base::{Bytes, Code, Digest, Error, FileRef, Result, Span};
 use crate::config::{Config, Transport};
-use crate::net::http::{Url, below, parse_url};
+use crate::records::Sources;
 use crate::release::folder;
 use crate::store::{Store, blobs::Lease};
-use serde::{Deserialize, Serialize};
 use sink::{Download, InMemory, Sink};
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 /// Most fleets that have a file host run no `fleet serve`, so it is not waited for long.
 const FALLBACK_PATIENCE: Span = Span::seconds(10);
-
-/// Where a release's files can be had.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Sources {
-    /// Each serves the release's folder.
-    pub urls: Vec<String>,
-    /// Path in the folder to its own URL, for presigned links.
-    pub files: BTreeMap<String, String>,
-    pub broker: bool,
-}
-
-impl Sources {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-}
 
 /// A failure, and how long the server asked to be left alone.
 #[derive(Clone, Debug)]
@@ -57,7 +40,7 @@ pub fn is_connection_fault(code: Code) -> bool {
 
 enum Source<'a> {
     Http(Url),
-    Broker { line: &'a broker::Line, release: Digest, path: String },
+    Broker { line: &'a broker::BrokerSource, release: Digest, path: String },
 }
 
 #[derive(Clone)]
@@ -65,7 +48,7 @@ pub struct Fetcher {
     pub config: Arc<Config>,
     pub store: Store,
     pub meter: Arc<meter::Meter>,
-    pub line: Option<broker::Line>,
+    pub broker: Option<broker::BrokerSource>,
 }
 
 impl Fetcher {
@@ -82,7 +65,7 @@ impl Fetcher {
                 found.push(Source::Http(below(&parse_url(base)?, path)));
             }
         }
-        let line = self.line.as_ref().filter(|_| sources.broker && fetch.over != Transport::Http);
+        let line = self.broker.as_ref().filter(|_| sources.broker && fetch.over != Transport::Http);
         found.extend(line.map(|line| Source::Broker { line, release, path: path.into() }));
         Ok(found)
     }

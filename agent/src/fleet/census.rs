@@ -1,8 +1,8 @@
 //! What each device last said, and how far that can be believed.
 
 use crate::base::{Error, Name, Result, document::Document};
-use crate::mqtt::envelope;
-use crate::mqtt::report::{Presence, Report};
+use crate::protocol::envelope;
+use crate::protocol::report::{Presence, Report};
 use crate::release::keys::{Fingerprint, TrustedKeys};
 use std::collections::BTreeMap;
 

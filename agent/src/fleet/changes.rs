@@ -3,9 +3,9 @@
 use super::file::{Contents, Placement};
 use super::rollout::Step;
 use crate::base::{Digest, Error, Name, Result, text};
-use crate::mqtt::desired::{Rule, Target};
-use crate::mqtt::orders::Order;
-use crate::mqtt::selector::Selector;
+use crate::protocol::desired::{Rule, Target};
+use crate::protocol::orders::Order;
+use crate::protocol::selector::Selector;
 
 const PREVIOUS_KEPT: usize = 5;
 const WITHDRAWN_KEPT: usize = 16;

@@ -4,11 +4,11 @@ use super::census::Census;
 use super::file::Contents;
 use crate::base::document::Document;
 use crate::base::{Digest, Error, FileRef, Name, Result};
-use crate::builder::settings;
-use crate::mqtt::report::{Report, Runtime};
-use crate::mqtt::selector::Selector;
+use crate::protocol::report::{Report, Runtime};
+use crate::protocol::selector::Selector;
 use crate::release::folder::Folder;
 use crate::release::keys::{Signed, TrustedKeys};
+use crate::release::support;
 use crate::release::{Manifest, Prebuilt, Supplement};
 use crate::runtime::Class;
 use crate::runtime::fit::Verdict;
@@ -62,7 +62,7 @@ impl Release {
             .manifest
             .variant_for(class)
             .ok_or_else(|| error!(NoVariant, "the release has nothing for this class"))?;
-        settings::check(variant, class, runtime.dla_cores).map(|()| variant.files().collect())
+        support::check(variant, class, runtime.dla_cores).map(|()| variant.files().collect())
     }
 
     /// Why the device would refuse the release, or desired state from `signer`.

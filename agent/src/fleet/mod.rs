@@ -2,11 +2,10 @@
 
 pub mod census;
 pub mod changes;
-pub mod desk;
+pub mod editor;
 pub mod file;
 pub mod forecast;
 pub mod observer;
-pub mod office;
 pub mod overview;
 pub mod page;
 pub mod rollout;

@@ -1,14 +1,15 @@
 //! Listens to a fleet, keeps its census current, and puts questions to its devices.
 
 use super::census::Census;
-use super::desk::Desk;
 use super::file::Contents;
 use crate::base::{Error, Name, Result};
 use crate::config::Mqtt;
-use crate::mqtt::envelope;
 use crate::mqtt::link::{FILTERS_PER_SUBSCRIBE, LinkEvent};
-use crate::mqtt::question::{Answer, Ask, Question};
-use crate::mqtt::topics::{self, Leaf};
+use crate::mqtt::operator_link::OperatorLink;
+use crate::protocol::envelope;
+use crate::protocol::question::{Answer, Ask, Question};
+use crate::protocol::topics;
+use crate::protocol::topics::Leaf;
 use crate::release::keys::{Fingerprint, SigningKey};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -22,7 +23,7 @@ const MESSAGES_AT_ONCE: usize = 1024;
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Observer {
-    pub desk: Desk,
+    pub link: OperatorLink,
     pub fleet: Name,
     pub census: Census,
     /// The last message on each `desired` topic that is subscribed to.
@@ -70,7 +71,7 @@ impl Observer {
 
     fn subscribed(settings: &Mqtt, census: Census, topics: Vec<String>) -> Result<Self> {
         Ok(Self {
-            desk: Desk::open(settings, topics)?,
+            link: OperatorLink::open(settings, topics)?,
             census,
             fleet: settings.fleet.clone(),
             desired: BTreeMap::new(),
@@ -94,7 +95,7 @@ impl Observer {
             file.devices.keys().flat_map(own_topics).filter(|topic| !self.heard.contains(topic)).collect();
         for batch in missing.chunks(TOPICS_AT_ONCE) {
             self.look_up(batch)?;
-            batch.iter().for_each(|topic| self.desk.publisher.unsubscribe(topic));
+            batch.iter().for_each(|topic| self.link.publisher.unsubscribe(topic));
         }
         Ok(())
     }
@@ -110,7 +111,7 @@ impl Observer {
 
     fn subscribe(&mut self, topics: &[String]) {
         for group in topics.chunks(FILTERS_PER_SUBSCRIBE) {
-            self.unconfirmed_subscriptions += usize::from(self.desk.publisher.subscribe(group));
+            self.unconfirmed_subscriptions += usize::from(self.link.publisher.subscribe(group));
         }
     }
 
@@ -152,12 +153,12 @@ impl Observer {
 
     /// Takes the messages that are waiting, up to the next change of the link.
     fn take_some(&mut self, patience: Duration) {
-        let (mut event, mut reports) = (self.desk.inbox.recv_timeout(patience).ok(), Vec::new());
+        let (mut event, mut reports) = (self.link.inbox.recv_timeout(patience).ok(), Vec::new());
         let mut room = MESSAGES_AT_ONCE;
         while let Some(LinkEvent::Message { topic, payload }) = event {
             reports.extend(self.take_message(topic, payload));
             room -= 1;
-            event = (room > 0).then(|| self.desk.inbox.try_recv().ok()).flatten();
+            event = (room > 0).then(|| self.link.inbox.try_recv().ok()).flatten();
         }
         self.census.hear_reports(reports);
         match event {
@@ -224,7 +225,7 @@ impl Observer {
                     ask,
                     model: model.cloned(),
                 };
-                self.desk.publisher.send_once(
+                self.link.publisher.send_once(
                     &topics::of_device(&self.fleet, device, Leaf::Command),
                     envelope::sign(key, &question)?,
                 );

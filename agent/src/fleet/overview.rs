@@ -5,9 +5,9 @@ use super::file::Contents;
 use super::forecast;
 use super::rollout::Step;
 use crate::base::{Code, Error, Name};
-use crate::builder::judge::median;
-use crate::daemon::status::{ModelStatus, State};
-use crate::mqtt::selector::Labels;
+use crate::judge::median;
+use crate::protocol::selector::Labels;
+use crate::protocol::status::{ModelStatus, State};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -134,7 +134,7 @@ fn classes<'a>(census: &'a Census, file: &Contents) -> Vec<ClassSummary<'a>> {
             report.runtimes.iter().filter_map(|runtime| Some(runtime.class.as_ref()?.name())).collect();
         names.into_iter().for_each(|class| members.entry(class).or_default().push(report));
     }
-    let summary = |(class, reports): (String, Vec<&'a crate::mqtt::report::Report>)| {
+    let summary = |(class, reports): (String, Vec<&'a crate::protocol::report::Report>)| {
         let mut versions = BTreeMap::<_, Vec<_>>::new();
         let in_class =
             |status: &&ModelStatus| status.class.as_ref() == Some(&class) && status.state != State::Removed;

@@ -1,11 +1,12 @@
 //! Answers requests for chunks of releases, for devices that reach nothing but the broker.
 
-use super::desk::Desk;
 use crate::base::{Digest, Name, Result, durable};
 use crate::config::Mqtt;
-use crate::mqtt::chunks::ChunkRequest;
 use crate::mqtt::link::LinkEvent;
-use crate::mqtt::topics::{self, Leaf};
+use crate::mqtt::operator_link::OperatorLink;
+use crate::protocol::chunks::ChunkRequest;
+use crate::protocol::topics;
+use crate::protocol::topics::Leaf;
 use crate::release::folder::{self, Folder};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -39,7 +40,7 @@ fn is_served(path: &str) -> bool {
 }
 
 pub struct Server {
-    desk: Desk,
+    link: OperatorLink,
     fleet: Name,
     roots: Vec<PathBuf>,
     releases: BTreeMap<Digest, PathBuf>,
@@ -55,14 +56,14 @@ impl Server {
                 "there is no release in the folders given; make one with `stoker release create`"
             );
         }
-        let desk = Desk::open(settings, vec![topics::of_all_devices(&settings.fleet, Leaf::Fetch)])?;
+        let link = OperatorLink::open(settings, vec![topics::of_all_devices(&settings.fleet, Leaf::Fetch)])?;
         tracing::info!("serving {} release(s) to the fleet {}", releases.len(), settings.fleet);
-        Ok(Self { desk, fleet: settings.fleet.clone(), roots, releases, scanned_at: Instant::now() })
+        Ok(Self { link, fleet: settings.fleet.clone(), roots, releases, scanned_at: Instant::now() })
     }
 
     /// Runs until the process is ended.
     pub fn run(mut self) -> Result<()> {
-        while let Ok(event) = self.desk.inbox.recv() {
+        while let Ok(event) = self.link.inbox.recv() {
             match event {
                 LinkEvent::Message { topic, payload } => drop(self.answer(&topic, &payload)),
                 LinkEvent::Down(error) => tracing::warn!("{error}"),
@@ -81,7 +82,7 @@ impl Server {
         // Another server may have the releases that this one lacks.
         let folder = self.releases.get(&request.release)?;
         let file = is_served(&request.path).then(|| folder.join(&request.path));
-        self.desk.publisher.send_once(
+        self.link.publisher.send_once(
             &topics::of_device(&self.fleet, &device, Leaf::Chunk),
             request.answer_from(file.as_deref()),
         );

@@ -3,36 +3,3 @@
 mod cpu;
 pub mod governor;
 pub mod monitor;
-
-use crate::base::Span;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Quiet {
-    Yes,
-    /// Idle so far, with this much of the window left.
-    Listening(Span),
-    Busy(String),
-}
-
-/// What the sensors say. `None` is a sensor that this machine lacks.
-#[derive(Clone, Debug)]
-pub struct Readings {
-    pub quiet: Quiet,
-    /// The system's memory, or a discrete GPU's if that is less.
-    pub available: Option<u64>,
-    pub celsius: Option<f64>,
-}
-
-impl Default for Readings {
-    fn default() -> Self {
-        Self { quiet: Quiet::Listening(Span(0)), available: None, celsius: None }
-    }
-}
-
-impl Readings {
-    pub fn too_hot(&self, limit: f64) -> Option<String> {
-        self.celsius
-            .filter(|celsius| *celsius >= limit)
-            .map(|celsius| format!("the chip is at {celsius:.0} °C (limit {limit:.0})"))
-    }
-}

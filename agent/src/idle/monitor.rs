@@ -1,9 +1,10 @@
 //! Samples the board while some build waits or runs. At other times it does not exist.
 
+use super::cpu::CpuMeter;
 use super::governor::GpuSample;
-use super::{Quiet, Readings, cpu::CpuMeter};
 use crate::base::{Name, Span};
 use crate::config::Config;
+use crate::decide::readings::{Quiet, Readings};
 use crate::device::nvml::{Company, Gpu};
 use crate::device::{Board, SystemFiles, sensors};
 use crate::runtime::Facts;

@@ -1,6 +1,7 @@
 //! A plan's header. NVIDIA does not document it, so it is used to refuse early, never to accept.
 
 use crate::base::{Error, Result, Version};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::io::{Read, Seek, SeekFrom};
@@ -15,7 +16,7 @@ impl Flavour {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Header {
     pub flavour: Flavour,

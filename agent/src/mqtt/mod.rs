@@ -1,12 +1,5 @@
-//! The fleet's wire protocol. `docs/protocol.md` describes it.
+//! Connections to a broker, which carry the messages of `protocol`.
 
-pub mod chunks;
-pub mod desired;
-pub mod envelope;
 pub mod link;
-pub mod orders;
-pub mod question;
-pub mod report;
-pub mod selector;
+pub mod operator_link;
 pub mod throttle;
-pub mod topics;

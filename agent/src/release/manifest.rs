@@ -1,9 +1,14 @@
 //! The signed, immutable description of one version of a model.
 
+use super::features::{self, Feature};
 use super::{Variant, samples::Sample};
-use crate::base::{Bytes, FileRef, Name, RelativePath, Result, document::Document};
+use crate::base::{
+    Bytes, FileRef, Name, RelativePath, Result,
+    document::{Document, Fields},
+};
 use crate::model::plan::Header;
 use crate::runtime::{Class, fit::Fit};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
@@ -25,9 +30,11 @@ pub struct Manifest {
     pub max_latency_ms: Option<f64>,
     /// Its inputs or outputs differ from the last version's on purpose.
     pub interface_change: bool,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub needs: BTreeSet<Feature>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NamedFile {
     pub path: RelativePath,
@@ -35,7 +42,7 @@ pub struct NamedFile {
 }
 
 /// A bare plan that was built elsewhere.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Prebuilt {
     pub file: FileRef,
@@ -108,6 +115,17 @@ impl Manifest {
 
 impl Document for Manifest {
     const KIND: &'static str = "release";
+    const FORMAT: u64 = 2;
+
+    fn oldest_format(&self) -> u64 {
+        if self.needs.is_empty() { 1 } else { 2 }
+    }
+
+    /// Format 1 is format 2 without `needs`. Those are read first, since they explain any unknown field.
+    fn upgrade(_: u64, fields: &mut Fields) -> Result<()> {
+        let needs = fields.get("needs").and_then(|needs| BTreeSet::deserialize(needs).ok());
+        features::check_known(&needs.unwrap_or_default())
+    }
 
     fn check(&self) -> Result<()> {
         if self.variants.is_empty() && self.plans.is_empty() {

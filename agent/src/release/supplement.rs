@@ -3,6 +3,7 @@
 use super::Prebuilt;
 use crate::base::{Digest, FileRef, Name, Result, document::Document};
 use crate::runtime::Class;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,7 +41,7 @@ impl Document for Supplement {
 }
 
 /// `export.json`: what `stoker export` says about the files beside it. Nobody has signed it yet.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Export {
     pub name: Name,

@@ -2,9 +2,10 @@
 
 use crate::base::{Version, text::or_unknown};
 use crate::model::plan::Flavour;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Class {
     pub gpu: Option<ClassGpu>,
@@ -13,7 +14,7 @@ pub struct Class {
     pub tensorrt: Version,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ClassGpu {
     /// A Jetson's module, or a discrete GPU's name.

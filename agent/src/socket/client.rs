@@ -3,9 +3,10 @@
 //! Without a daemon, the command starts a helper: the same agent, in a child process that runs as the
 //! state folder's owner and ends with the command. So there is one way to do everything.
 
-use super::protocol::{self, Reply, Request};
 use crate::base::control::Progress;
 use crate::base::{AtPath, Code, Error, FileRef, Result};
+use crate::protocol::command;
+use crate::protocol::command::{Reply, Request};
 use crate::release::contents::Content;
 use serde::de::DeserializeOwned;
 use std::io::{self, BufReader, ErrorKind, Read};
@@ -79,13 +80,13 @@ impl Client {
         request: &Request,
         show: impl FnMut(&Progress),
     ) -> Result<T> {
-        protocol::send(self.stream.get_ref(), request).map_err(|_| gone())?;
+        command::send(self.stream.get_ref(), request).map_err(|_| gone())?;
         self.reply(show)
     }
 
     fn reply<T: DeserializeOwned>(&mut self, mut show: impl FnMut(&Progress)) -> Result<T> {
         loop {
-            match protocol::receive(&mut self.stream).ok_or_else(gone)?? {
+            match command::receive(&mut self.stream).ok_or_else(gone)?? {
                 Reply::Progress(progress) => show(&progress),
                 Reply::Error(error) => return Err(error),
                 Reply::Ok(value) => {
@@ -118,7 +119,7 @@ fn start_helper(config_file: Option<&Path>) -> Result<Child> {
         command.arg("--config").arg(path);
     }
     let mut helper = command.spawn()?;
-    let greeting = helper.stdout.take().and_then(|stdout| protocol::receive(&mut BufReader::new(stdout)));
+    let greeting = helper.stdout.take().and_then(|stdout| command::receive(&mut BufReader::new(stdout)));
     let error = match greeting {
         Some(Ok(Reply::Ok(_))) => return Ok(helper),
         Some(Ok(Reply::Error(error))) => error,

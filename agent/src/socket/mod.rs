@@ -1,7 +1,6 @@
 //! The Unix socket through which commands reach the agent.
 
 pub mod client;
-pub mod protocol;
 pub mod server;
 
 use std::fs::File;

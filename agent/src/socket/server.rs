@@ -1,12 +1,13 @@
 //! The agent's side of the socket. Files are handled on each connection's own thread, and orders
 //! are passed to the main loop.
 
-use super::protocol::{self, Reply, Request};
 use crate::base::control::Control;
+use crate::base::url::parse_url;
 use crate::base::{AtPath, Bytes, Code, Digest, FileRef, Result, durable, lock};
-use crate::daemon::Event;
-use crate::fetch::{Fetcher, Setback, Sources};
-use crate::net::http::parse_url;
+use crate::fetch::{Fetcher, Setback};
+use crate::protocol::command;
+use crate::protocol::command::{Reply, Request};
+use crate::records::Sources;
 use crate::release::folder::Documents;
 use crate::store::{Store, blobs::Lease};
 use serde_json::{Value, json};
@@ -24,7 +25,13 @@ const ATTEMPTS: u32 = 4;
 /// Shared while an order's reply is on its way, so that no order is carried out and then unanswered.
 static REPLYING: RwLock<()> = RwLock::new(());
 
-pub fn listen(fetcher: Arc<Mutex<Fetcher>>, events: SyncSender<Event>) -> Result<()> {
+/// Where the main loop sends its reply to a request.
+pub type Answer = mpsc::Sender<Result<Value>>;
+
+pub fn listen<E>(fetcher: Arc<Mutex<Fetcher>>, events: SyncSender<E>) -> Result<()>
+where
+    E: From<(Request, Answer)> + Send + 'static,
+{
     let path = lock(&fetcher).store.path(super::FILE);
     durable::remove(&path)?;
     let listener =
@@ -57,26 +64,26 @@ pub fn finish_replies() {
     drop(REPLYING.write());
 }
 
-struct Connection {
+struct Connection<E> {
     stream: BufReader<UnixStream>,
     fetcher: Fetcher,
-    events: SyncSender<Event>,
+    events: SyncSender<E>,
     /// Files that were handed over are kept at least until the client goes.
     leases: Vec<Lease>,
 }
 
-impl Connection {
+impl<E: From<(Request, Answer)> + Send> Connection<E> {
     fn serve(mut self) -> Option<()> {
         self.stream.get_ref().set_write_timeout(Some(Duration::from_secs(5))).ok()?;
         loop {
-            let answer = match protocol::receive(&mut self.stream)? {
+            let answer = match command::receive(&mut self.stream)? {
                 Ok(Request::Put { file }) => self.put(&file),
                 Ok(Request::Download { url, sha256 }) => self.download(&url, sha256),
                 Ok(Request::Documents { url }) => self.documents(url),
                 Ok(order) => {
                     let (answer, answered) = mpsc::channel();
                     let _replying = REPLYING.read();
-                    self.events.send(Event::Request(order, answer)).ok()?;
+                    self.events.send((order, answer).into()).ok()?;
                     self.reply(answered.recv().ok()?)?;
                     continue;
                 }
@@ -87,7 +94,7 @@ impl Connection {
     }
 
     fn reply(&self, answer: Result<Value>) -> Option<()> {
-        protocol::send(self.stream.get_ref(), &answer.map_or_else(Reply::Error, Reply::Ok)).ok()
+        command::send(self.stream.get_ref(), &answer.map_or_else(Reply::Error, Reply::Ok)).ok()
     }
 
     fn put(&mut self, file: &FileRef) -> Result<Value> {
@@ -158,7 +165,7 @@ impl Connection {
                 if let Ok(ended) = outcome.recv_timeout(Duration::from_millis(200)) {
                     return ended;
                 }
-                if protocol::send(self.stream.get_ref(), &Reply::Progress(control.progress())).is_err() {
+                if command::send(self.stream.get_ref(), &Reply::Progress(control.progress())).is_err() {
                     control.cancel();
                 }
             }

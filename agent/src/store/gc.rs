@@ -1,8 +1,9 @@
 //! Frees disk space, and never takes the live engine, the previous one, or what rebuilds them.
 
-use super::{Engine, Store};
+use super::Store;
 use crate::base::{Digest, Result, durable};
 use crate::decide::World;
+use crate::records::Engine;
 use crate::release::{Manifest, Supplement};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -24,33 +25,33 @@ pub struct Collected {
     pub kept_bytes: u64,
 }
 
-fn wished(world: &World) -> impl Iterator<Item = &super::ledger::Wish> {
+fn wished(world: &World) -> impl Iterator<Item = &crate::records::ledger::Wish> {
     world.ledger.models.values().flat_map(|model| model.local.iter().chain(&model.fleet))
 }
 
 /// Engines that may go, oldest first, and whether each is beyond the number that is kept anyway.
 pub fn spare_engines(world: &World) -> Vec<(Engine, bool)> {
     let mut spare = Vec::new();
-    for (slot, shelf) in &world.shelves {
+    for (slot, stored) in &world.stored_slots {
         let view = world.view(slot);
         let earlier = || view.earlier_engines();
-        let other_release = |engine: &&Engine| Some(engine.release) != shelf.live().map(|live| live.release);
+        let other_release = |engine: &&Engine| Some(engine.release) != stored.live().map(|live| live.release);
         let is_wished = |engine: &&Engine| wished(world).any(|wish| wish.release == Some(engine.release));
         // A failed engine is the memory of its failure: without it, the same build would run again.
-        let failed = shelf
+        let failed = stored
             .engines
             .iter()
             .filter(is_wished)
             .filter(|engine| engine.test.as_ref().is_some_and(|test| test.error.is_some()));
         let kept: BTreeSet<_> =
-            [shelf.live(), earlier().next(), earlier().find(other_release), view.fallback()]
+            [stored.live(), earlier().next(), earlier().find(other_release), view.fallback()]
                 .into_iter()
                 .flatten()
-                .chain(shelf.engines.iter().rev().filter(is_wished).take(2))
+                .chain(stored.engines.iter().rev().filter(is_wished).take(2))
                 .chain(failed)
                 .map(Engine::id)
                 .collect();
-        let others = shelf.engines.iter().rev().filter(|engine| !kept.contains(&engine.id()));
+        let others = stored.engines.iter().rev().filter(|engine| !kept.contains(&engine.id()));
         let mut ranked: Vec<_> = others
             .enumerate()
             .map(|(rank, engine)| (engine.clone(), rank >= SPARE_ENGINES_PER_SLOT))
@@ -62,7 +63,7 @@ pub fn spare_engines(world: &World) -> Vec<(Engine, bool)> {
 }
 
 pub fn releases_in_use(world: &World) -> BTreeSet<Digest> {
-    let shelved = world.shelves.values().flat_map(|shelf| &shelf.engines).map(|engine| engine.release);
+    let shelved = world.stored_slots.values().flat_map(|stored| &stored.engines).map(|engine| engine.release);
     shelved.chain(wished(world).filter_map(|wish| wish.release)).collect()
 }
 
@@ -70,7 +71,7 @@ pub fn files_in_use(world: &World) -> BTreeSet<Digest> {
     let releases = releases_in_use(world);
     let released = releases.iter().filter_map(|id| world.releases.get(id)).flat_map(Manifest::files);
     let supplements = world.supplements.values().filter(|supplement| releases.contains(&supplement.release));
-    let plans = world.shelves.values().flat_map(|shelf| &shelf.engines).map(Engine::plan);
+    let plans = world.stored_slots.values().flat_map(|stored| &stored.engines).map(Engine::plan);
     released.chain(supplements.flat_map(Supplement::files)).chain(plans).map(|file| file.sha256).collect()
 }
 
@@ -96,7 +97,10 @@ impl Collector<'_> {
         if removed.is_err() && folder.exists() {
             return removed;
         }
-        self.world.shelves.values_mut().for_each(|shelf| shelf.engines.retain(|other| other != engine));
+        self.world
+            .stored_slots
+            .values_mut()
+            .for_each(|stored| stored.engines.retain(|other| other != engine));
         self.world.audited.remove(&(super::Slot::of(engine), engine.id()));
         self.done.engines_removed += 1;
         removed

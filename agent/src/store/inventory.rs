@@ -2,8 +2,9 @@
 //!
 //! Nothing is decided from it. It uses a rollback journal, not WAL, so that read-only users can open it.
 
-use super::{Engine, Shelf, Store};
+use super::Store;
 use crate::base::{AtPath, Code, Error, Name, Result, document::Document, durable, text};
+use crate::records::{Engine, StoredSlot};
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior, params, params_from_iter};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -57,10 +58,12 @@ pub fn row(engine: &Engine, active: bool) -> Value {
     })
 }
 
-pub fn engines<'a>(shelves: impl IntoIterator<Item = &'a Shelf>) -> impl Iterator<Item = (&'a Engine, bool)> {
-    shelves
+pub fn engines<'a>(
+    stored_slots: impl IntoIterator<Item = &'a StoredSlot>,
+) -> impl Iterator<Item = (&'a Engine, bool)> {
+    stored_slots
         .into_iter()
-        .flat_map(|shelf| shelf.engines.iter().map(|engine| (engine, shelf.current == Some(engine.id()))))
+        .flat_map(|stored| stored.engines.iter().map(|engine| (engine, stored.current == Some(engine.id()))))
 }
 
 impl From<rusqlite::Error> for Error {
@@ -156,23 +159,27 @@ impl Inventory {
         durable::set_aside(&self.0)
     }
 
-    /// Makes the table match the shelves, and appends `events`. Writes nothing if nothing differs.
+    /// Makes the table match the stored engines, and appends `events`. Writes nothing if nothing differs.
     pub fn update<'a>(
         &self,
-        shelves: impl IntoIterator<Item = &'a Shelf> + Clone,
+        stored_slots: impl IntoIterator<Item = &'a StoredSlot> + Clone,
         events: &[Event],
     ) -> Result<()> {
-        match self.write(shelves.clone(), events) {
+        match self.write(stored_slots.clone(), events) {
             Err(error) if error.code == Code::BadDocument => {
                 self.set_aside(&error)?;
-                self.write(shelves, events)
+                self.write(stored_slots, events)
             }
             written => written,
         }
         .at(&self.0)
     }
 
-    fn write<'a>(&self, shelves: impl IntoIterator<Item = &'a Shelf>, events: &[Event]) -> Result<()> {
+    fn write<'a>(
+        &self,
+        stored_slots: impl IntoIterator<Item = &'a StoredSlot>,
+        events: &[Event],
+    ) -> Result<()> {
         let mut database = Connection::open(&self.0)?;
         database.busy_timeout(PATIENCE)?;
         // Deleting the journal is the commit, and only at this level is that deletion synced.
@@ -186,7 +193,7 @@ impl Inventory {
             .prepare("SELECT record, active FROM engines")?
             .query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?
             .collect::<Result<_, _>>()?;
-        for (engine, active) in engines(shelves) {
+        for (engine, active) in engines(stored_slots) {
             let record = String::from_utf8_lossy(&engine.to_compact()).into_owned();
             if let (false, Value::Object(mut row)) =
                 (stale.remove(&(record.clone(), active)), row(engine, active))

@@ -1,9 +1,10 @@
 //! Keeps the ledger on disk, also where the disk is full or the file gets damaged.
 
 use super::Store;
-use super::ledger::{self, Ledger, ModelEntry};
 use crate::base::durable::{self, GROUP};
 use crate::base::{Code, Result, document::Document};
+use crate::records::ledger;
+use crate::records::ledger::{Ledger, ModelEntry};
 
 /// A second copy of the changes made on the device, which nothing else could bring back.
 const PINS: &str = "pins.json";

@@ -1,18 +1,14 @@
 //! The state folder. Its files are the truth; `inventory.db` repeats them for people who query.
 
 pub mod blobs;
-pub mod engine;
+pub mod engines;
 pub mod gc;
 pub mod inventory;
-pub mod ledger;
 mod ledger_file;
-pub mod shelf;
 pub mod timings;
 
+use crate::records::Slot;
 pub use blobs::Blobs;
-pub use engine::Engine;
-pub use ledger::Ledger;
-pub use shelf::{Shelf, Slot};
 
 use crate::base::document::{Document, SIZE_LIMIT};
 use crate::base::durable::{self, GROUP_FOLDER, PUBLIC_FOLDER};

@@ -54,12 +54,8 @@ pub fn curl(url: &str) -> Option<String> {
 }
 
 /// Captures from real boards and builders, which are not part of the repository.
-pub fn field_data(folder: &str) -> Option<PathBuf> {
-    let data = std::env::var_os("STOKER_FIELD_DATA").map(|root| Path::new(&root).join(folder));
-    data.or_else(|| {
-        eprintln!("STOKER_FIELD_DATA is not set, so only this repository's fixtures are checked");
-        None
-    })
+pub fn field_data(folder: &str) -> PathBuf {
+    Path::new(&std::env::var_os("STOKER_FIELD_DATA").expect("STOKER_FIELD_DATA is not set")).join(folder)
 }
 
 #[track_caller]

@@ -87,7 +87,8 @@ fn history_keeps_its_last_ten_thousand_rows() {
 
 #[test]
 fn holds_under_ever_new_names_are_refused() {
-    use stoker::socket::{client::Client, protocol::Request};
+    use stoker::protocol::command::Request;
+    use stoker::socket::client::Client;
     let device = Device::bare();
     let _daemon = device.start();
     let mut client = Client::to_running(&device.path("state")).unwrap().unwrap();

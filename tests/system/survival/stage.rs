@@ -4,7 +4,8 @@ use super::disk::Disk;
 use super::promise::labels;
 use crate::support::*;
 use std::time::{Duration, Instant};
-use stoker::socket::{client::Client, protocol::Request};
+use stoker::protocol::command::Request;
+use stoker::socket::client::Client;
 
 pub struct Stage {
     pub device: Device,

@@ -2,7 +2,8 @@
 
 use crate::base::{Result, Version, text};
 use crate::builder::settings::{BuildSettings, TestSettings};
-use crate::builder::{LAYERS, PLAN, TIMING_CACHE};
+use crate::builder::{LAYERS, TIMING_CACHE};
+use crate::records::PLAN;
 
 pub const TIMES: &str = "times.json";
 

@@ -3,7 +3,7 @@
 mod flags;
 pub mod output;
 
-use super::{BuildSettings, Builder, Built, Sighting, TestSettings, Trial, Workshop, diagnose};
+use super::{BuildSettings, Builder, Built, Sighting, TestSettings, Trial, WorkFolder, diagnose};
 use crate::base::{Code, Result, text};
 use crate::runtime::Class;
 use std::path::{Path, PathBuf};
@@ -15,44 +15,44 @@ pub struct Trtexec(pub PathBuf);
 
 impl Trtexec {
     /// trtexec says PASSED after several faults, so its log is read even then.
-    fn run(&self, workshop: &Workshop, flags: &[String]) -> Result<()> {
-        workshop.run(&self.0, flags, &mut |_| {})?;
-        diagnose::diagnose(&workshop.log()).map_or(Ok(()), |diagnosis| Err(diagnosis.into()))
+    fn run(&self, work_folder: &WorkFolder, flags: &[String]) -> Result<()> {
+        work_folder.run(&self.0, flags, &mut |_| {})?;
+        diagnose::diagnose(&work_folder.log()).map_or(Ok(()), |diagnosis| Err(diagnosis.into()))
     }
 }
 
 impl Builder for Trtexec {
-    fn probe(&self, workshop: &Workshop) -> Result<Sighting> {
-        workshop.write("probe.sh", PROBE.as_bytes())?;
+    fn probe(&self, work_folder: &WorkFolder) -> Result<Sighting> {
+        work_folder.write("probe.sh", PROBE.as_bytes())?;
         let mut events = Vec::new();
         let arguments = ["probe.sh".into(), self.0.to_string_lossy().into_owned()];
-        workshop.run(Path::new("sh"), &arguments, &mut |event| events.push(event.to_owned()))?;
-        output::sighting(&workshop.log(), &events)
+        work_folder.run(Path::new("sh"), &arguments, &mut |event| events.push(event.to_owned()))?;
+        output::sighting(&work_folder.log(), &events)
     }
 
     fn build(
         &self,
-        workshop: &Workshop,
+        work_folder: &WorkFolder,
         class: &Class,
         settings: &BuildSettings,
         checkpoint: &mut dyn FnMut(),
     ) -> Result<Built> {
-        workshop.control.report("building", 0, None);
-        self.run(workshop, &flags::build(&class.tensorrt, settings)?)?;
+        work_folder.control.report("building", 0, None);
+        self.run(work_folder, &flags::build(&class.tensorrt, settings)?)?;
         checkpoint();
         Ok(Built::default())
     }
 
-    fn test(&self, workshop: &Workshop, class: &Class, settings: &TestSettings) -> Result<Trial> {
+    fn test(&self, work_folder: &WorkFolder, class: &Class, settings: &TestSettings) -> Result<Trial> {
         let export = |name: &str| {
-            text::read_bytes(&workshop.path(name), EXPORT_LIMIT).map_err(|error| match error.code {
+            text::read_bytes(&work_folder.path(name), EXPORT_LIMIT).map_err(|error| match error.code {
                 Code::TooLarge => error,
                 _ => error!(SaveFailed, "trtexec passed, but did not write {name}"),
             })
         };
         let mut trial = Trial::default();
         for number in 0..settings.samples.len().max(1) {
-            self.run(workshop, &flags::test(&class.tensorrt, settings, number)?)?;
+            self.run(work_folder, &flags::test(&class.tensorrt, settings, number)?)?;
             trial.latencies_ms = output::latencies(&export(flags::TIMES)?)?;
             if !settings.samples.is_empty() {
                 trial.outputs.push(output::tensors(&export(&flags::outputs_file(number))?)?);

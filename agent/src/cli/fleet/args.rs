@@ -3,7 +3,7 @@
 use crate::base::{Name, Result, Span};
 use crate::config::CommandLine;
 use crate::fleet::rollout::Allowance;
-use crate::mqtt::selector::Selector;
+use crate::protocol::selector::Selector;
 use crate::release::keys::Fingerprint;
 use clap::{Args, Subcommand};
 use std::path::PathBuf;

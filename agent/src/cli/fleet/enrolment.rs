@@ -5,7 +5,8 @@ use crate::cli::Output;
 use crate::config::Config;
 use crate::fleet::file::{FleetFile, Section};
 use crate::fleet::observer::Observer;
-use crate::mqtt::topics::{self, Leaf};
+use crate::protocol::topics;
+use crate::protocol::topics::Leaf;
 use crate::release::keys::Fingerprint;
 use serde_json::json;
 
@@ -61,7 +62,7 @@ pub fn forget(config: &Config, device: &Name) -> Result<Output> {
     }
     file.save()?;
     for leaf in [Leaf::State, Leaf::Online] {
-        observer.desk.publisher.retain(&topics::of_device(&config.mqtt.fleet, device, leaf), Vec::new());
+        observer.link.publisher.retain(&topics::of_device(&config.mqtt.fleet, device, leaf), Vec::new());
     }
     Output::new(
         json!({"device": device}),

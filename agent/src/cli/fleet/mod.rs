@@ -10,10 +10,10 @@ use super::operator::signing_key;
 use super::{Context, Output};
 use crate::base::{Name, Result, text};
 use crate::config::Config;
+use crate::fleet::editor::{Editor, Extent};
 use crate::fleet::file::Contents;
-use crate::fleet::office::{Extent, Office};
 use crate::fleet::{census::Census, serve};
-use crate::mqtt::orders::Order;
+use crate::protocol::orders::Order;
 use args::{Fleet, Key};
 use serde_json::json;
 
@@ -105,8 +105,8 @@ fn change(
     edit: impl FnOnce(&mut Contents, &Census) -> Result<String>,
 ) -> Result<Output> {
     let key = signing_key(&key.key)?;
-    let mut office = Office::open(config, &key)?;
-    let ((message, _), contents) = (office.change_and_publish(Extent::Changed, edit)?, &office.contents);
+    let mut editor = Editor::open(config, &key)?;
+    let ((message, _), contents) = (editor.change_and_publish(Extent::Changed, edit)?, &editor.contents);
     let generation = contents.section(device).map(|section| section.generation);
     Output::new(json!({"device": device, "generation": generation, "message": message}), message)
 }
@@ -126,15 +126,15 @@ fn order(
 
 fn publish(config: &Config, key: &Key, extent: Extent) -> Result<Output> {
     let key = signing_key(&key.key)?;
-    let mut office = Office::open(config, &key)?;
-    let ((), documents) = office.change_and_publish(extent, |_, _| Ok(()))?;
+    let mut editor = Editor::open(config, &key)?;
+    let ((), documents) = editor.change_and_publish(extent, |_, _| Ok(()))?;
     if documents == 0 {
         fail!(
             FileMissing,
             "the fleet file is missing or has no model; set fleet_file, or start with `stoker fleet rollout`"
         );
     }
-    let generation = office.contents.all.generation;
+    let generation = editor.contents.all.generation;
     Output::new(
         json!({"generation": generation, "documents": documents}),
         format!("published {documents} document(s); the fleet is at generation {generation}"),

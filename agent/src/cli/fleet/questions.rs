@@ -6,7 +6,7 @@ use crate::cli::{Output, queries};
 use crate::config::Config;
 use crate::fleet::file::FleetFile;
 use crate::fleet::observer::Observer;
-use crate::mqtt::question::{Answer, Ask};
+use crate::protocol::question::{Answer, Ask};
 use serde_json::json;
 use std::path::Path;
 use std::time::Duration;

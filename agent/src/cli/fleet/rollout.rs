@@ -7,13 +7,13 @@ use crate::cli::operator::signing_key;
 use crate::cli::output::{or_dash, table};
 use crate::cli::{Context, Output};
 use crate::config::Config;
+use crate::fleet::editor::Editor;
 use crate::fleet::file::FleetFile;
 use crate::fleet::forecast::{self, Forecast, Release, Way};
 use crate::fleet::observer::Observer;
-use crate::fleet::office::Office;
 use crate::fleet::rollout::{Ending, Hosting, Options, Outcome, Rollout, builders};
 use crate::fleet::serve::Server;
-use crate::mqtt::selector::Selector;
+use crate::protocol::selector::Selector;
 use crate::release::folder::Folder;
 use crate::release::keys::TrustedKeys;
 use serde_json::json;
@@ -53,11 +53,11 @@ pub fn rollout(context: &Context, args: &args::Rollout) -> Result<Output> {
         return dry_run(config, folder, &options, args.device.as_ref());
     };
     let key = signing_key(key)?;
-    let office = Office::open(config, &key)?;
-    let release = Release::read(folder, &office.keys)?;
+    let editor = Editor::open(config, &key)?;
+    let release = Release::read(folder, &editor.keys)?;
     let audience: Vec<_> = forecast::audience(
-        &office.observer.census,
-        &office.contents,
+        &editor.observer.census,
+        &editor.contents,
         &release.manifest.name,
         &options.select,
     )
@@ -85,7 +85,7 @@ pub fn rollout(context: &Context, args: &args::Rollout) -> Result<Output> {
             .map(|(step, _)| format!("{step} {}", started.elapsed().as_secs() / 30));
         display.show(topic.as_deref().unwrap_or(message), message, None)
     };
-    let rollout = Rollout::new(office, release, &options, &mut say);
+    let rollout = Rollout::new(editor, release, &options, &mut say);
     let outcome = match &args.device {
         Some(device) => rollout.pin(device)?,
         None => rollout.run()?,

@@ -7,7 +7,7 @@ use crate::config::Config;
 use crate::fleet::file::{Contents, FleetFile};
 use crate::fleet::observer::Observer;
 use crate::fleet::overview::{ClassSummary, Device, Failure, Overview, Progress};
-use crate::fleet::{office, page};
+use crate::fleet::{editor, page};
 use crate::release::keys::TrustedKeys;
 use serde_json::json;
 use std::io::{IsTerminal, Write};
@@ -17,7 +17,7 @@ use std::time::Duration;
 fn warnings(config: &Config, observer: &Observer, file: &Contents) -> Result<Vec<Error>> {
     let keys = TrustedKeys::load(&config.trust.keys)?;
     let has_published = file.all.generation > 0;
-    let diverged = office::divergence(observer, &keys, None, &file.all)
+    let diverged = editor::divergence(observer, &keys, None, &file.all)
         .filter(|_| has_published)
         .map(|(_, error)| error);
     let lost = (has_published && observer.outage.is_none() && !observer.holds_desired_state())

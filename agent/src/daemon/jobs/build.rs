@@ -1,14 +1,17 @@
-//! One build, from the stored ONNX to an engine on the shelf.
+//! One build, from the stored ONNX to a stored engine.
 
 use super::Job;
 use crate::base::{AtPath, Code, Digest, FileRef, Result, durable::scratch, text};
+use crate::builder;
 use crate::builder::settings::{self, BuildSettings};
-use crate::builder::{self, PLAN, TIMING_CACHE, log, workshop::Workshop};
+use crate::builder::work_folder::WorkFolder;
+use crate::builder::{TIMING_CACHE, log};
 use crate::model::plan::PlanFile;
+use crate::records::Engine;
+use crate::records::PLAN;
+use crate::records::engine::BuildRecord;
 use crate::release::Variant;
 use crate::runtime::{Class, fit::Fit};
-use crate::store::Engine;
-use crate::store::engine::BuildRecord;
 use crate::store::timings::{self, Timings};
 use std::{fs::File, time::Instant};
 
@@ -25,19 +28,20 @@ impl Job {
         let settings = BuildSettings::new(variant, class, also_excluded, self.spare_memory);
 
         let (plan, _lease, record) =
-            self.in_workshop("build", self.config.limits.build_time, |workshop| {
-                self.lay_out(workshop, variant)?;
+            self.in_work_folder("build", self.config.limits.build_time, |work_folder| {
+                self.lay_out(work_folder, variant)?;
                 let timings = if settings.timing_cache { self.starting_timings(class, seed)? } else { None };
-                timings.iter().try_for_each(|timings| workshop.write(TIMING_CACHE, &timings.bytes))?;
+                timings.iter().try_for_each(|timings| work_folder.write(TIMING_CACHE, &timings.bytes))?;
                 let (size_before, seed) = timings.map(|timings| (timings.bytes.len(), timings.seed)).unzip();
                 let mut size_after = size_before;
                 let started = Instant::now();
                 let built = builder::choose(facts.builder, &facts.program).build(
-                    workshop,
+                    work_folder,
                     class,
                     &settings,
                     &mut || {
-                        let Ok(bytes) = text::read_bytes(&workshop.path(TIMING_CACHE), timings::SIZE_LIMIT)
+                        let Ok(bytes) =
+                            text::read_bytes(&work_folder.path(TIMING_CACHE), timings::SIZE_LIMIT)
                         else {
                             return;
                         };
@@ -66,9 +70,9 @@ impl Job {
                     workspace_mib: settings.workspace_mib,
                     contended,
                     reproducible: reproducible.filter(|_| settings.timing_cache),
-                    warnings: log::warnings(&workshop.log()),
+                    warnings: log::warnings(&work_folder.log()),
                 };
-                let path = workshop.path(PLAN);
+                let path = work_folder.path(PLAN);
                 let header = PlanFile::open(&path)
                     .map_err(|error| {
                         error.about("the builder passed, but left no whole plan").with_code(Code::SaveFailed)
@@ -82,10 +86,10 @@ impl Job {
                 Ok((plan, lease, record))
             })?;
         self.store.drop_contended_timings(class)?;
-        self.shelve(self.assignment.built_engine(release, plan, record)?)
+        self.add_engine(self.assignment.built_engine(release, plan, record)?)
     }
 
-    fn lay_out(&self, workshop: &Workshop, variant: &Variant) -> Result<()> {
+    fn lay_out(&self, work_folder: &WorkFolder, variant: &Variant) -> Result<()> {
         self.control.report("checking the model's files", 0, None);
         let recipe = &variant.recipe;
         let files = (variant.external_data.iter().map(|data| (data.file, format!("model/{}", data.path))))
@@ -93,7 +97,7 @@ impl Job {
             .chain(recipe.calibration.map(|file| (file, settings::CALIBRATION.into())))
             .chain([(variant.onnx, settings::ONNX.into())]);
         for (file, name) in files {
-            scratch::link_or_copy(&self.store.blobs.verify(&file)?, &workshop.path(name))?;
+            scratch::link_or_copy(&self.store.blobs.verify(&file)?, &work_folder.path(name))?;
         }
         self.control.report("starting the builder", 0, None);
         Ok(())

@@ -8,10 +8,11 @@ use crate::apps::{announce::Announcer, layout};
 use crate::base::control::Control;
 use crate::base::document::Document;
 use crate::base::{Digest, Result, Span, durable::scratch};
-use crate::builder::workshop::Workshop;
+use crate::builder::work_folder::WorkFolder;
 use crate::config::Config;
-use crate::decide::{Assignment, Plan, Task, View, open_document, outcomes::Done};
+use crate::decide::{Assignment, Plan, Task, View, open_document};
 use crate::fetch::{Fetcher, Setback};
+use crate::reconcile::outcomes::Done;
 use crate::release::keys::TrustedKeys;
 use crate::release::{Supplement, folder};
 use crate::store::Store;
@@ -46,7 +47,7 @@ impl Job {
             keys,
             control,
             on_trial: view.entry.on_trial.is_some() && view.fallback().is_some(),
-            may_disturb: view.may_disturb(&super::recall::now(view.world)),
+            may_disturb: view.may_disturb(&super::load::now(view.world)),
             spare_memory,
         }
     }
@@ -71,11 +72,11 @@ impl Job {
                 .fetcher
                 .files(&self.assignment.sources, *release, files, &self.control)
                 .map(|()| Done::Fetched)?,
-            Task::Build { release, seed } => Done::Shelved(self.build(*release, *seed)?.into(), "built"),
+            Task::Build { release, seed } => Done::Stored(self.build(*release, *seed)?.into(), "built"),
             Task::Place { release, plan: Plan::Prebuilt(plan) } => {
-                Done::Shelved(self.place(*release, plan)?.into(), "prebuilt")
+                Done::Stored(self.place(*release, plan)?.into(), "prebuilt")
             }
-            Task::Place { release, .. } => Done::Shelved(self.place_twin(*release)?.into(), "reused"),
+            Task::Place { release, .. } => Done::Stored(self.place_twin(*release)?.into(), "reused"),
             Task::Test { engine } => Done::Tested { engine: engine.clone(), test: self.test()? },
             Task::Audit { engine } => Done::Audited { engine: engine.clone(), intact: self.audit()? },
             Task::Announce { engine } => {
@@ -126,26 +127,26 @@ impl Job {
         self.control.check().and(announced)
     }
 
-    /// Runs `work` in a fresh workshop, and keeps its log whatever comes of it.
-    fn in_workshop<T>(
+    /// Runs `work` in a fresh work folder, and keeps its log whatever comes of it.
+    fn in_work_folder<T>(
         &self,
         kind: &str,
         time_limit: Span,
-        work: impl FnOnce(&Workshop) -> Result<T>,
+        work: impl FnOnce(&WorkFolder) -> Result<T>,
     ) -> Result<T> {
         let runtime = self
             .config
             .runtimes
             .get(&self.assignment.slot.runtime)
             .ok_or_else(|| error!(BadConfig, "the runtime is not configured"))?;
-        let workshop = Workshop::new(self.store.new_work_folder(), runtime, &self.control, time_limit)?;
+        let work_folder = WorkFolder::new(self.store.new_work_folder(), runtime, &self.control, time_limit)?;
         // A builder has many ways to die of a disk that takes no writes, and few of them say so.
-        let outcome = work(&workshop).map_err(|error| match self.store.check_writable() {
+        let outcome = work(&work_folder).map_err(|error| match self.store.check_writable() {
             Err(fault) if fault.code.is_disk_fault() && self.control.check().is_ok() => fault,
             _ => error,
         });
         if let Err(error) =
-            scratch::write(&self.store.log_path(&self.assignment.slot, kind), workshop.log().as_bytes())
+            scratch::write(&self.store.log_path(&self.assignment.slot, kind), work_folder.log().as_bytes())
             && !error.code.is_disk_fault()
         {
             tracing::warn!("{error}");

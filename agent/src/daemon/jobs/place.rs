@@ -1,22 +1,22 @@
-//! Puts a plan on the shelf, with its record and all that switches with it.
+//! Stores a plan as an engine, with its record and all that switches with it.
 
 use super::Job;
 use crate::apps::layout;
 use crate::base::{Digest, Result};
 use crate::model::plan::PlanFile;
+use crate::records::Engine;
 use crate::release::{Prebuilt, manifest::contents};
 use crate::runtime::fit::Fit;
-use crate::store::Engine;
 
 impl Job {
-    pub(super) fn shelve(&self, engine: Engine) -> Result<Engine> {
+    pub(super) fn add_engine(&self, engine: Engine) -> Result<Engine> {
         self.control.check()?;
         let side_files = &self.assignment.manifest()?.side_files;
         contents(side_files)
             .chain(contents(&engine.plugins))
             .try_for_each(|file| self.store.blobs.verify(&file).map(drop))?;
         let apps = self.config.apps_using(&self.assignment.slot.model, &self.assignment.slot.runtime);
-        self.store.shelve(&engine, side_files, |folder| {
+        self.store.add_engine(&engine, side_files, |folder| {
             apps.iter().try_for_each(|(_, app)| layout::arrange(app.layout, &engine, folder))
         })?;
         Ok(engine)
@@ -32,12 +32,12 @@ impl Job {
         if let Some(refusal) = Fit::of_header(&plan.header, here).refusal() {
             return Err(refusal.about("the plan cannot load"));
         }
-        self.shelve(self.assignment.prebuilt_engine(release, prebuilt, &plan.header)?)
+        self.add_engine(self.assignment.prebuilt_engine(release, prebuilt, &plan.header)?)
     }
 
     pub(super) fn place_twin(&self, release: Digest) -> Result<Engine> {
         let engine = self.assignment.twin_engine(release)?;
         self.store.blobs.verify(&engine.plan())?;
-        self.shelve(engine)
+        self.add_engine(engine)
     }
 }

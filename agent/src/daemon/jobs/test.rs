@@ -2,14 +2,18 @@
 
 use super::Job;
 use crate::base::{Result, document::SIZE_LIMIT, durable::scratch, text};
+use crate::builder::raw::RawTensor;
 use crate::builder::settings::{TestSettings, plugin_path};
-use crate::builder::{self, LAYERS, PLAN, judge, log, raw::RawTensor, workshop::Workshop};
+use crate::builder::work_folder::WorkFolder;
+use crate::builder::{LAYERS, log};
 use crate::model::npy;
 use crate::model::tensor::{DType, Tensor};
+use crate::records::Engine;
+use crate::records::PLAN;
+use crate::records::engine::{Outcome, TestRecord};
 use crate::release::samples::{Sample, StoredTensor, Tensors};
 use crate::runtime::Class;
-use crate::store::Engine;
-use crate::store::engine::{Outcome, TestRecord};
+use crate::{builder, judge};
 
 /// The type that the engine's input has: the parser narrows what TensorRT cannot hold.
 fn bound_type(declared: DType, class: &Class) -> DType {
@@ -27,10 +31,10 @@ impl Job {
         if !facts.has_gpu() {
             return Ok(TestRecord::new(Outcome::Unverified, facts));
         }
-        self.in_workshop("test", self.config.limits.test_time, |workshop| {
-            let settings = self.lay_out_test(workshop, engine, &manifest.samples, &facts.class)?;
+        self.in_work_folder("test", self.config.limits.test_time, |work_folder| {
+            let settings = self.lay_out_test(work_folder, engine, &manifest.samples, &facts.class)?;
             let trial =
-                builder::choose(facts.builder, &facts.program).test(workshop, &facts.class, &settings)?;
+                builder::choose(facts.builder, &facts.program).test(work_folder, &facts.class, &settings)?;
             if trial.outputs.len() < manifest.samples.len() {
                 fail!(BuilderCrashed, "the test passed without running every sample");
             }
@@ -51,10 +55,10 @@ impl Job {
                 max_difference,
                 latency_ms,
                 layer_precisions: judge::layer_precisions(
-                    &text::read_bytes(&workshop.path(LAYERS), 4 * SIZE_LIMIT).unwrap_or_default(),
+                    &text::read_bytes(&work_folder.path(LAYERS), 4 * SIZE_LIMIT).unwrap_or_default(),
                 ),
                 interface: trial.interface,
-                warnings: log::warnings(&workshop.log()),
+                warnings: log::warnings(&work_folder.log()),
                 ..TestRecord::new(
                     if manifest.samples.is_empty() { Outcome::Smoke } else { Outcome::Matched },
                     facts,
@@ -73,7 +77,7 @@ impl Job {
 
     fn lay_out_test(
         &self,
-        workshop: &Workshop,
+        work_folder: &WorkFolder,
         engine: &Engine,
         samples: &[Sample],
         class: &Class,
@@ -86,7 +90,7 @@ impl Job {
             shapes: source.map(|source| source.recipe.shapes.clone()).unwrap_or_default(),
         };
         for name in settings.plugins.iter().map(String::as_str).chain([PLAN]) {
-            scratch::link_or_copy(&folder.join(name), &workshop.path(name))?;
+            scratch::link_or_copy(&folder.join(name), &work_folder.path(name))?;
         }
         for (number, sample) in samples.iter().enumerate() {
             let write = |(index, (name, stored)): (usize, (&String, &StoredTensor))| {
@@ -96,7 +100,7 @@ impl Job {
                 let tensor = self.tensor(stored)?.into_dtype(bound_type(declared, class))?;
                 Ok((
                     name.clone(),
-                    RawTensor::write(workshop.folder(), format!("input-{number}-{index}"), &tensor)?,
+                    RawTensor::write(work_folder.folder(), format!("input-{number}-{index}"), &tensor)?,
                 ))
             };
             settings.samples.push(sample.inputs.iter().enumerate().map(write).collect::<Result<_>>()?);

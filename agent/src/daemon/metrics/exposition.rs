@@ -1,6 +1,6 @@
 //! A status in Prometheus's text format. Label values are names and keywords, which need no escaping.
 
-use crate::daemon::status::{ModelStatus, Status};
+use crate::protocol::status::{ModelStatus, Status};
 
 fn gauge(name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) -> String {
     let line = |(labels, value): (String, f64)| match labels.as_str() {

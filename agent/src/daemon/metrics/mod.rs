@@ -2,10 +2,10 @@
 
 mod exposition;
 
-use super::status::Status;
 use super::{Agent, Event};
 use crate::base::Result;
-use crate::socket::protocol::Request;
+use crate::protocol::command::Request;
+use crate::protocol::status::Status;
 use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;

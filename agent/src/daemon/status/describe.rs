@@ -1,11 +1,12 @@
 //! Puts one slot's step, and what is being done about it, into words.
 
-use super::{ModelStatus, State, Wait};
+use super::Wait;
 use crate::base::control::Progress;
 use crate::base::{Error, Span};
 use crate::decide::gate::Now;
 use crate::decide::{Step, Task, View};
-use crate::store::engine::Origin;
+use crate::protocol::status::{ModelStatus, State};
+use crate::records::engine::Origin;
 
 pub(super) enum Activity {
     Working(Progress),
@@ -17,7 +18,7 @@ pub(super) enum Activity {
 const UNATTENDED: &str = "no daemon is running; start the service, or run `stoker sync`";
 
 fn at_rest(view: &View) -> (State, String) {
-    let Some(live) = view.shelf.live() else { return (State::Removed, "removed".into()) };
+    let Some(live) = view.stored.live() else { return (State::Removed, "removed".into()) };
     let told =
         view.entry.announced.as_ref().filter(|told| told.engine == live.id() && !view.apps().is_empty());
     let (state, mut reason) = match told {
@@ -34,8 +35,8 @@ fn at_rest(view: &View) -> (State, String) {
 }
 
 fn notes(view: &View, shown: Option<&Error>) -> Vec<String> {
-    let live = view.shelf.live();
-    let wanted = view.shelf.engines.iter().filter(|engine| Some(engine.release) == view.wanted());
+    let live = view.stored.live();
+    let wanted = view.stored.engines.iter().filter(|engine| Some(engine.release) == view.wanted());
     let failed_plans = wanted
         .filter(|engine| engine.origin == Origin::Prebuilt)
         .filter_map(|engine| Some(("a prebuilt plan failed its test", view.failure_of(engine)?)));
@@ -109,11 +110,11 @@ fn while_working(view: &View, task: &Task, activity: &Activity, now: &Now) -> (S
 }
 
 pub(super) fn describe(view: &View, step: &Step, activity: Activity, now: &Now) -> ModelStatus {
-    let live = view.shelf.live();
+    let live = view.stored.live();
     let is_housekeeping = match step.task() {
         Some(Task::Fetch { spare, .. }) => *spare,
         Some(Task::Audit { engine }) => {
-            view.shelf.current.as_ref() == Some(engine) && view.wanted() == live.map(|live| live.release)
+            view.stored.current.as_ref() == Some(engine) && view.wanted() == live.map(|live| live.release)
         }
         _ => false,
     };
@@ -160,7 +161,7 @@ pub(super) fn describe(view: &View, step: &Step, activity: Activity, now: &Now) 
         build_seconds: live.and_then(|live| Some(live.build.as_ref()?.seconds)),
         latency_ms: live.and_then(|live| live.test.as_ref()?.latency_ms),
         unconfirmed: (view.entry.announced.as_ref())
-            .filter(|told| view.shelf.current.as_ref() == Some(&told.engine) && !view.apps().is_empty())
+            .filter(|told| view.stored.current.as_ref() == Some(&told.engine) && !view.apps().is_empty())
             .and_then(|told| told.error.clone()),
         wanted_release: view.wanted(),
         wanted: view.wish.map_or(live.map(|live| live.version.clone()), |wish| wish.version.clone()),

@@ -2,88 +2,17 @@
 
 mod describe;
 
-pub use crate::decide::orders::unknown_model;
-
-use super::{Agent, Role, probing, recall};
-use crate::base::control::Progress;
-use crate::base::{Digest, Error, Name, Result, clock};
+use super::{Agent, Role, load, probing};
+use crate::base::{Name, Result, clock};
 use crate::config::Config;
 use crate::decide::gate::{Admission, Now};
 use crate::device::identity;
 use crate::idle::monitor::Monitor;
-use crate::store::engine::Origin;
+use crate::protocol::status::{ModelStatus, Status};
 use crate::store::{Store, inventory::Inventory};
 use describe::{Activity, describe};
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-
-keywords!(State {
-    Waiting = "waiting", Fetching = "fetching", Building = "building", Paused = "paused", Testing = "testing",
-    Staged = "staged", Switching = "switching", Confirming = "confirming", Installed = "installed", Serving = "serving",
-    Retrying = "retrying", Failed = "failed", Unloadable = "unloadable", Removed = "removed", Retired = "retired",
-});
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Status {
-    pub daemon: bool,
-    pub device_id: Option<Name>,
-    pub broker: Option<Broker>,
-    pub generation: Option<u64>,
-    pub refused: Option<Error>,
-    /// A fork, or another device with this id.
-    pub warnings: Vec<Error>,
-    /// Each hold, and the seconds that it has left.
-    pub holds: BTreeMap<Name, u64>,
-    pub models: Vec<ModelStatus>,
-    /// Something will change soon, without anyone's help.
-    pub busy: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Broker {
-    pub connected: bool,
-    pub error: Option<Error>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ModelStatus {
-    pub name: Name,
-    pub runtime: Name,
-    pub class: Option<String>,
-    pub state: State,
-    pub reason: String,
-    pub error: Option<Error>,
-    /// From `version` to `unconfirmed`, these describe the live engine.
-    pub version: Option<Name>,
-    pub release: Option<Digest>,
-    pub verified: Option<bool>,
-    pub origin: Option<Origin>,
-    pub sha256: Option<Digest>,
-    pub build_seconds: Option<f64>,
-    pub latency_ms: Option<f64>,
-    /// Why the app did not confirm it, where there was no engine to go back to.
-    pub unconfirmed: Option<Error>,
-    pub wanted: Option<Name>,
-    pub wanted_release: Option<Digest>,
-    pub pinned: bool,
-    pub notes: Vec<String>,
-    pub progress: Option<Progress>,
-    /// There is a next step, even if it has to wait.
-    pub pending: bool,
-    pub busy: bool,
-}
-
-impl ModelStatus {
-    pub fn fault(&self) -> Option<&Error> {
-        self.error.as_ref().or(self.unconfirmed.as_ref())
-    }
-
-    /// Without what changes from second to second.
-    pub fn lasting(&self) -> Self {
-        Self { reason: String::new(), progress: None, pending: false, busy: false, ..self.clone() }
-    }
-}
 
 #[derive(Clone)]
 pub(super) struct Wait {
@@ -91,7 +20,7 @@ pub(super) struct Wait {
     pub brief: bool,
 }
 
-fn holds(ledger: &crate::store::Ledger, now: &Now) -> BTreeMap<Name, u64> {
+fn holds(ledger: &crate::records::Ledger, now: &Now) -> BTreeMap<Name, u64> {
     let left =
         |(name, until): (&Name, &u64)| Some((name.clone(), until.checked_sub(now.moment)?.div_ceil(1000)));
     ledger.holds.iter().filter_map(left).collect()
@@ -143,17 +72,17 @@ impl Agent {
 pub fn without_daemon(config: Arc<Config>) -> Result<Status> {
     let store = Store::at(&config.state_dir);
     Inventory::of(&store).refuse_if_newer()?;
-    let mut world = recall::world(config.clone(), &store)?;
+    let mut world = load::world(config.clone(), &store)?;
     if !world.slots().is_empty() {
         world.probes = probing::probe_all(&config);
     }
     // Hashing every plan is the daemon's job; a status must be quick.
     let engines = world
-        .shelves
+        .stored_slots
         .iter()
-        .flat_map(|(slot, shelf)| shelf.engines.iter().map(|engine| (slot.clone(), engine.id())));
+        .flat_map(|(slot, stored)| stored.engines.iter().map(|engine| (slot.clone(), engine.id())));
     world.audited = engines.collect();
-    let now = recall::now(&world);
+    let now = load::now(&world);
     let describe = |slot| {
         let view = world.view(&slot);
         let step = view.decide();

@@ -2,11 +2,13 @@
 
 use super::Agent;
 use crate::base::{Digest, Name, Result, lock};
-use crate::daemon::{logs, sharing, status::unknown_model};
-use crate::mqtt::chunks::{CHUNK_SIZE, ChunkRequest};
+use crate::daemon::{logs, sharing};
 use crate::mqtt::link::Publisher;
-use crate::mqtt::question::{Answer, Ask, Question};
-use crate::mqtt::{envelope, topics::Leaf};
+use crate::protocol::chunks::{CHUNK_SIZE, ChunkRequest};
+use crate::protocol::envelope;
+use crate::protocol::question::{Answer, Ask, Question};
+use crate::protocol::status::unknown_model;
+use crate::protocol::topics::Leaf;
 use crate::release::{folder, supplement::Export};
 use crate::store::blobs::Lease;
 use std::collections::{BTreeMap, VecDeque};
@@ -101,7 +103,7 @@ impl Agent {
                 .ok_or_else(|| {
                     error!(AccessDenied, "desired state does not ask this device to share {model}")
                 })?;
-            let newest = view.shelf.engines.iter().rfind(|engine| {
+            let newest = view.stored.engines.iter().rfind(|engine| {
                 engine.release == release
                     && !engine.damaged
                     && view.facts().is_some_and(|facts| engine.is_tuned_for(facts))

@@ -3,10 +3,10 @@
 use super::Agent;
 use crate::base::document::SIZE_LIMIT;
 use crate::base::{Code, Error, Result, durable, text};
-use crate::decide::orders;
 use crate::device::identity;
-use crate::mqtt::desired::{Accepted, Desired};
-use crate::mqtt::envelope;
+use crate::protocol::desired::{Accepted, Desired};
+use crate::protocol::envelope;
+use crate::reconcile::orders;
 use crate::release::keys::TrustedKeys;
 use crate::{config::Config, store::Store};
 
@@ -85,7 +85,7 @@ impl Agent {
     }
 
     /// The stored documents are checked again, so that removing a key removes what it ordered.
-    pub(in crate::daemon) fn recall_desired_state(&mut self) {
+    pub(in crate::daemon) fn load_desired_state(&mut self) {
         (self.uplink.accepted, self.uplink.refused) = Default::default();
         for own in [false, true] {
             let Ok(payload) = text::read_bytes(&self.store.path(FILES[usize::from(own)]), SIZE_LIMIT) else {

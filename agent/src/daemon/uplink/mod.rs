@@ -7,15 +7,16 @@ mod reports;
 
 pub(super) use desired::stored_generation;
 
-use super::status::Broker;
 use super::{Agent, Event};
 use crate::base::{Code, Error, Name, Result};
 use crate::device::{Board, SystemFiles, identity};
-use crate::fetch::broker::{Line, Mailbox};
-use crate::mqtt::desired::Accepted;
+use crate::fetch::broker::{BrokerSource, Mailbox};
 use crate::mqtt::link::{self, LinkEvent, Publisher, Session};
 use crate::mqtt::throttle::Throttle;
-use crate::mqtt::topics::{self, Leaf};
+use crate::protocol::desired::Accepted;
+use crate::protocol::status::Broker;
+use crate::protocol::topics;
+use crate::protocol::topics::Leaf;
 use crate::release::keys::SigningKey;
 use std::time::{Duration, Instant};
 
@@ -112,7 +113,8 @@ impl Agent {
         self.uplink.connections_made += 1;
         let (mailbox, offered) = (Mailbox::default(), answers::Offered::default());
         let publisher = link::connect(&config.mqtt, session, self.sorter(mailbox.clone(), offered.clone()))?;
-        self.fetcher.line = Some(Line { publisher: publisher.clone(), topic: topic(Leaf::Fetch), mailbox });
+        self.fetcher.broker =
+            Some(BrokerSource { publisher: publisher.clone(), topic: topic(Leaf::Fetch), mailbox });
         self.uplink.connection = Some(Connection {
             board: Board::detect(&SystemFiles::new(&config.root)),
             publisher,
@@ -187,7 +189,7 @@ impl Agent {
 
     pub(super) fn disconnect(&mut self) {
         self.report_now();
-        self.fetcher.line = None;
+        self.fetcher.broker = None;
         if let Some(connection) = self.uplink.connection.take() {
             connection.announce(false);
             connection.publisher.close();

@@ -1,7 +1,7 @@
 //! Notices another device with this id, as when a config with `device_id` was cloned.
 
 use crate::base::{Error, document::Document};
-use crate::mqtt::report::Presence;
+use crate::protocol::report::Presence;
 use std::time::{Duration, Instant};
 
 /// A broker that is restored from a backup can show an earlier process once.

@@ -2,8 +2,9 @@
 
 use super::{Agent, Connection};
 use crate::config::BuildPolicy;
-use crate::mqtt::report::{Policy, Report, Runtime};
-use crate::mqtt::{envelope, topics::Leaf};
+use crate::protocol::envelope;
+use crate::protocol::report::{Policy, Report, Runtime};
+use crate::protocol::topics::Leaf;
 use std::time::{Duration, Instant};
 
 /// AWS IoT takes one retained message a second on a topic, and a poor link is spared the passing states.

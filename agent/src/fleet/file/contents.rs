@@ -2,8 +2,8 @@
 
 use crate::base::{Digest, Name};
 use crate::fleet::rollout::Record;
-use crate::mqtt::desired::{Desired, Rule, Target};
-use crate::mqtt::orders::Orders;
+use crate::protocol::desired::{Desired, Rule, Target};
+use crate::protocol::orders::Orders;
 use crate::release::keys::Fingerprint;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;

@@ -5,15 +5,16 @@ use super::{Options, Rollout, Step, Stop, hosting};
 use crate::base::control::Control;
 use crate::base::{Code, Error, Name, Result, durable};
 use crate::config::Transport;
-use crate::fetch::Sources;
-use crate::fetch::broker::{Line, Mailbox};
+use crate::fetch::broker::{BrokerSource, Mailbox};
 use crate::fleet::census::Census;
-use crate::fleet::desk::Desk;
 use crate::fleet::file::Contents;
 use crate::fleet::forecast::{self, Release};
 use crate::mqtt::link::LinkEvent;
-use crate::mqtt::question::Ask;
-use crate::mqtt::topics::{self, Leaf};
+use crate::mqtt::operator_link::OperatorLink;
+use crate::protocol::question::Ask;
+use crate::protocol::topics;
+use crate::protocol::topics::Leaf;
+use crate::records::Sources;
 use crate::release::{folder::Folder, supplement::Export};
 use crate::store::Store;
 use serde::Serialize;
@@ -124,9 +125,9 @@ impl Rollout<'_> {
             (self.say)(&format!("building on {}", crate::base::text::join(working.values(), ", ")));
             self.listen()?;
             for (class, builder) in working {
-                let census = &self.office.observer.census;
+                let census = &self.editor.observer.census;
                 let seen = last_seen.entry(builder.clone()).or_insert_with(Instant::now);
-                if census.is_online(&builder) || self.office.observer.outage.is_some() {
+                if census.is_online(&builder) || self.editor.observer.outage.is_some() {
                     *seen = Instant::now();
                 }
                 let standing = census
@@ -183,20 +184,20 @@ impl Rollout<'_> {
         };
         let release = &self.release;
         let added = export.and_then(|export| {
-            release.folder.sign_export(&release.manifest, export, true, self.office.key, |file, _| {
+            release.folder.sign_export(&release.manifest, export, true, self.editor.key, |file, _| {
                 incoming.blobs.path(&file.sha256)
             })
         });
         durable::remove(&release.folder.0.join(".incoming"))?;
         added?;
-        self.release = Release::read(Folder(release.folder.0.clone()), &self.office.keys)?;
+        self.release = Release::read(Folder(release.folder.0.clone()), &self.editor.keys)?;
         Ok(())
     }
 
     fn ask_for_offer(&mut self, builder: &Name, class: &str) -> Result<Export> {
-        let (manifest, office) = (&self.release.manifest, &mut self.office);
-        let mut answers = office.observer.ask(
-            office.key,
+        let (manifest, editor) = (&self.release.manifest, &mut self.editor);
+        let mut answers = editor.observer.ask(
+            editor.key,
             &[builder.clone()].into(),
             (Ask::Offer, Some(&manifest.name)),
             OFFER_WITHIN,
@@ -219,16 +220,17 @@ impl Rollout<'_> {
     fn pull(&mut self, builder: &Name, export: &Export, incoming: &Store) -> Result<()> {
         (self.say)(&format!("fetching the plan from {builder}"));
         incoming.prepare()?;
-        let (config, mailbox) = (self.office.config, Mailbox::default());
+        let (config, mailbox) = (self.editor.config, Mailbox::default());
         let (topic, chunks) = (|leaf| topics::of_device(&config.mqtt.fleet, builder, leaf), mailbox.clone());
-        let desk = Desk::open_sorting(&config.mqtt, vec![topic(Leaf::Upload)], move |event| {
+        let link = OperatorLink::open_sorting(&config.mqtt, vec![topic(Leaf::Upload)], move |event| {
             if let LinkEvent::Message { payload, .. } = event {
                 chunks.deliver(payload);
             }
             None
         })?;
         let mut fetcher = hosting::fetcher(config, incoming.clone(), Transport::Mqtt);
-        fetcher.line = Some(Line { publisher: desk.publisher.clone(), topic: topic(Leaf::Pull), mailbox });
+        fetcher.broker =
+            Some(BrokerSource { publisher: link.publisher.clone(), topic: topic(Leaf::Pull), mailbox });
         let (sources, files) =
             (Sources { broker: true, ..Sources::default() }, export.files().collect::<Vec<_>>());
         files.iter().try_for_each(|file| crate::release::manifest::check_file_size(file.size))?;

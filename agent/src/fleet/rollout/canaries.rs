@@ -4,8 +4,9 @@ use super::tally::Standing;
 use super::{Rollout, Step, Stop};
 use crate::base::{Name, Result, text};
 use crate::fleet::forecast;
-use crate::mqtt::question::Ask;
-use crate::mqtt::selector::{self, Candidate, Selector};
+use crate::protocol::question::Ask;
+use crate::protocol::selector;
+use crate::protocol::selector::{Candidate, Selector};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,7 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(15);
 impl Rollout<'_> {
     /// The classes of enrolled devices that have no report now; their labels are not known either.
     fn hidden_classes(&self) -> Vec<String> {
-        let (census, file, model) = (&self.office.observer.census, &self.office.contents, self.model());
+        let (census, file, model) = (&self.editor.observer.census, &self.editor.contents, self.model());
         let select = Selector { labels: BTreeMap::new(), ..self.options.select.clone() };
         let hidden = file
             .devices
@@ -27,7 +28,7 @@ impl Rollout<'_> {
     }
 
     pub(super) fn choose_canaries(&self) -> Result<BTreeSet<Name>> {
-        let (census, file, model) = (&self.office.observer.census, &self.office.contents, self.model());
+        let (census, file, model) = (&self.editor.observer.census, &self.editor.contents, self.model());
         let audience: Vec<_> = forecast::audience(census, file, model, &self.options.select).collect();
         let mut able: Vec<_> = audience
             .iter()
@@ -103,7 +104,7 @@ impl Rollout<'_> {
         loop {
             self.await_devices("canaries", canaries, 0, started)?;
             let answers =
-                self.office.observer.ask(self.office.key, canaries, (Ask::Report, None), ANSWER_WITHIN)?;
+                self.editor.observer.ask(self.editor.key, canaries, (Ask::Report, None), ANSWER_WITHIN)?;
             let (goal, mut failed, mut unproven) =
                 (self.goal(self.options.stage), BTreeMap::new(), Vec::new());
             for id in canaries.iter().cloned() {
@@ -118,7 +119,7 @@ impl Rollout<'_> {
                 _ if !failed.is_empty() => return Err(Stop::Failures(failed)),
                 _ if unproven.is_empty() => return Ok(()),
                 _ if started.elapsed() > self.options.timeout.duration() => return Err(Stop::Late(unproven)),
-                _ => self.office.observer.listen(Duration::from_secs(2)),
+                _ => self.editor.observer.listen(Duration::from_secs(2)),
             }
         }
     }

@@ -1,12 +1,12 @@
 //! Where devices get a release's files, and whether they are really there.
 
 use crate::base::control::Control;
+use crate::base::url::parse_url;
 use crate::base::{AtPath, Code, Result, text};
 use crate::config::{CommandLine, Config, Transport};
 use crate::fetch::{Fetcher, meter::Meter};
 use crate::fleet::forecast::Release;
-use crate::mqtt::desired::Target;
-use crate::net::http::parse_url;
+use crate::protocol::desired::Target;
 use crate::release::folder;
 use crate::store::Store;
 use std::collections::BTreeMap;
@@ -47,7 +47,7 @@ pub(super) fn fetcher(config: &Config, store: Store, over: Transport) -> Fetcher
         meter: Arc::new(Meter::open(store.path("traffic.json"), None)),
         config: config.into(),
         store,
-        line: None,
+        broker: None,
     }
 }
 

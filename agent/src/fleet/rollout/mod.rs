@@ -12,13 +12,13 @@ pub use hosting::Hosting;
 pub use record::{Record, Step};
 pub use tally::Allowance;
 
+use super::editor::Editor;
 use super::file::Contents;
 use super::forecast::Release;
-use super::office::Office;
 use super::overview::{self, Failure};
 use crate::base::{Code, Digest, Error, Name, Result, Span, text};
-use crate::mqtt::desired::{Rule, Target};
-use crate::mqtt::selector::Selector;
+use crate::protocol::desired::{Rule, Target};
+use crate::protocol::selector::Selector;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -78,7 +78,7 @@ impl From<Error> for Stop {
 }
 
 pub struct Rollout<'a> {
-    office: Office<'a>,
+    editor: Editor<'a>,
     release: Release,
     options: &'a Options,
     say: &'a mut dyn FnMut(&str),
@@ -100,7 +100,7 @@ fn own_record<'c>(contents: &'c mut Contents, release: &Release) -> Result<&'c m
 
 impl<'a> Rollout<'a> {
     pub fn new(
-        office: Office<'a>,
+        editor: Editor<'a>,
         release: Release,
         options: &'a Options,
         say: &'a mut dyn FnMut(&str),
@@ -121,7 +121,7 @@ impl<'a> Rollout<'a> {
             error: None,
         };
         Self {
-            office,
+            editor,
             release,
             options,
             say,
@@ -138,28 +138,28 @@ impl<'a> Rollout<'a> {
     fn goal(&self, staged: bool) -> Goal<'_> {
         Goal {
             release: &self.release,
-            signer: self.office.key.id(),
+            signer: self.editor.key.id(),
             generation: self.outcome.generation.into(),
             staged,
         }
     }
 
     fn target(&self) -> Result<Target> {
-        self.office.contents.refuse_reused_version(self.model(), &self.outcome.version, self.release.id)?;
+        self.editor.contents.refuse_reused_version(self.model(), &self.outcome.version, self.release.id)?;
         self.options.hosting.target(&self.release, self.options.stage)
     }
 
     /// The device's own document outranks the fleet's until `fleet unpin`.
     pub fn pin(mut self, device: &Name) -> Result<Outcome> {
         let (model, target) = (self.model().clone(), self.target()?);
-        self.office.change(|contents| Ok(contents.section_mut(Some(device)).models.insert(model, target)))?;
-        let generation = self.office.contents.section(Some(device)).map_or(0, |section| section.generation);
+        self.editor.change(|contents| Ok(contents.section_mut(Some(device)).models.insert(model, target)))?;
+        let generation = self.editor.contents.section(Some(device)).map_or(0, |section| section.generation);
         Ok(Outcome { device: Some(device.clone()), generation, ..self.outcome })
     }
 
     pub fn run(mut self) -> Result<Outcome> {
-        let (options, census) = (self.options, &self.office.observer.census);
-        let queues = builders::candidates(census, &self.office.contents, &self.release, options)?;
+        let (options, census) = (self.options, &self.editor.observer.census);
+        let queues = builders::candidates(census, &self.editor.contents, &self.release, options)?;
         let has_canaries = options.canaries || !options.named_canaries.is_empty();
         let canaries = has_canaries.then(|| self.choose_canaries()).transpose()?;
         let is_watched = has_canaries || options.wait || options.hosting.serve || !options.waves.is_empty();
@@ -174,7 +174,7 @@ impl<'a> Rollout<'a> {
             self.commit(target)?;
             return Ok(self.outcome);
         }
-        let from_percent = self.office.change(|contents| {
+        let from_percent = self.editor.change(|contents| {
             contents.readmit(&model, release);
             let resumes = |old: &Record| {
                 old.target.release == Some(release)
@@ -213,7 +213,7 @@ impl<'a> Rollout<'a> {
             if target.supplements != Vec::from_iter(self.release.supplements.keys().copied()) {
                 target = self.target()?;
             }
-            self.options.hosting.check_supplements(self.office.config, &self.release, &target)?;
+            self.options.hosting.check_supplements(self.editor.config, &self.release, &target)?;
             self.update(|record| record.target = target.clone())?;
             canaries.map(|canaries| self.try_on_canaries(canaries)).transpose()?;
         }
@@ -227,7 +227,7 @@ impl<'a> Rollout<'a> {
 
     fn commit(&mut self, target: Target) -> Result<()> {
         let (model, release, select) = (self.model().clone(), self.release.id, &self.options.select);
-        self.office.change(|contents| {
+        self.editor.change(|contents| {
             contents.readmit(&model, release);
             if contents
                 .rollouts
@@ -240,7 +240,7 @@ impl<'a> Rollout<'a> {
             contents.place(&model, vec![Rule { select: select.clone(), target }]);
             Ok(())
         })?;
-        self.outcome.generation = self.office.contents.all.generation;
+        self.outcome.generation = self.editor.contents.all.generation;
         Ok(())
     }
 
@@ -248,14 +248,14 @@ impl<'a> Rollout<'a> {
     fn publish<T>(&mut self, change: impl Fn(&mut Contents, &Release) -> Result<T>) -> Result<T> {
         let started = Instant::now();
         loop {
-            match self.office.change(|contents| change(contents, &self.release)) {
+            match self.editor.change(|contents| change(contents, &self.release)) {
                 Err(error)
                     if error.code != Code::Cancelled
-                        && self.office.observer.outage.is_some()
+                        && self.editor.observer.outage.is_some()
                         && started.elapsed() < self.options.timeout.duration() =>
                 {
                     (self.say)(&format!("waiting for {error}"));
-                    self.office.observer.listen(Duration::from_secs(1));
+                    self.editor.observer.listen(Duration::from_secs(1));
                 }
                 changed => return changed,
             }
@@ -264,20 +264,20 @@ impl<'a> Rollout<'a> {
 
     fn update<T>(&mut self, change: impl Fn(&mut Record) -> T) -> Result<T> {
         let outcome = self.publish(|contents, release| own_record(contents, release).map(&change))?;
-        self.outcome.generation = self.office.contents.all.generation;
+        self.outcome.generation = self.editor.contents.all.generation;
         Ok(outcome)
     }
 
     /// Hears the fleet for a moment, mends a broker that came back empty, and heeds other commands.
     fn listen(&mut self) -> Result<()> {
-        self.office.observer.listen(LOOK_EVERY);
-        if std::mem::take(&mut self.office.observer.has_reconnected) {
-            self.office.observer.listen(Duration::from_secs(1));
+        self.editor.observer.listen(LOOK_EVERY);
+        if std::mem::take(&mut self.editor.observer.has_reconnected) {
+            self.editor.observer.listen(Duration::from_secs(1));
             self.publish(|contents, release| own_record(contents, release).map(drop))?;
         } else if self.file_read_at.elapsed() > READ_FILE_EVERY {
-            (self.office.contents, self.file_read_at) =
-                (super::file::FleetFile::read(self.office.config)?.contents, Instant::now());
-            own_record(&mut self.office.contents, &self.release)?;
+            (self.editor.contents, self.file_read_at) =
+                (super::file::FleetFile::read(self.editor.config)?.contents, Instant::now());
+            own_record(&mut self.editor.contents, &self.release)?;
         }
         Ok(())
     }
@@ -307,7 +307,7 @@ impl<'a> Rollout<'a> {
             }
         };
         (self.outcome.outcome, self.outcome.error) = (ending, Some(error));
-        self.outcome.generation = self.office.contents.all.generation;
+        self.outcome.generation = self.editor.contents.all.generation;
         Ok(())
     }
 

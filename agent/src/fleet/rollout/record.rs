@@ -2,8 +2,8 @@
 
 use crate::base::Name;
 use crate::fleet::overview::Failure;
-use crate::mqtt::desired::{Rule, Target};
-use crate::mqtt::selector::Selector;
+use crate::protocol::desired::{Rule, Target};
+use crate::protocol::selector::Selector;
 use serde::{Deserialize, Serialize};
 
 keywords!(Step { Build = "build", Canaries = "canaries", Waves = "waves", Halted = "halted", Withdrawn = "withdrawn" });

@@ -1,10 +1,10 @@
 //! How far each device has come with a release, going by its report.
 
 use crate::base::{Error, Name, Result};
-use crate::daemon::status::{ModelStatus, State};
 use crate::fleet::census::Census;
 use crate::fleet::forecast::Release;
-use crate::mqtt::report::Report;
+use crate::protocol::report::Report;
+use crate::protocol::status::{ModelStatus, State};
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 

@@ -4,17 +4,17 @@ use super::tally::{Goal, Standing, Tally};
 use super::{Rollout, Step, Stop};
 use crate::base::{Name, Span};
 use crate::fleet::forecast;
-use crate::mqtt::selector::rank;
+use crate::protocol::selector::rank;
 use std::collections::BTreeSet;
 use std::time::Instant;
 
 impl Rollout<'_> {
     /// The devices that can be waited for. One that has been offline all along takes the release when it returns.
     pub(super) fn members(&mut self) -> BTreeSet<Name> {
-        let (census, model) = (&self.office.observer.census, &self.release.manifest.name);
+        let (census, model) = (&self.editor.observer.census, &self.release.manifest.name);
         self.seen_online
             .extend(census.devices.iter().filter(|(_, device)| device.online).map(|(id, _)| id.clone()));
-        let audience = forecast::audience(census, &self.office.contents, model, &self.options.select);
+        let audience = forecast::audience(census, &self.editor.contents, model, &self.options.select);
         let working = audience.filter(|report| report.classes_for(model).next().is_some());
         let (members, offline): (BTreeSet<_>, _) =
             working.map(|report| report.device.clone()).partition(|id| self.seen_online.contains(id));
@@ -26,8 +26,8 @@ impl Rollout<'_> {
     pub(super) fn running_it(&self) -> Vec<Name> {
         let goal = Goal { generation: 0, ..self.goal(self.options.stage) };
         let audience = forecast::audience(
-            &self.office.observer.census,
-            &self.office.contents,
+            &self.editor.observer.census,
+            &self.editor.contents,
             self.model(),
             &self.options.select,
         );
@@ -69,7 +69,7 @@ impl Rollout<'_> {
     }
 
     fn look(&mut self, devices: &BTreeSet<Name>, allowed: usize) -> Result<Tally, Stop> {
-        let tally = self.goal(self.options.stage).tally(&self.office.observer.census, devices);
+        let tally = self.goal(self.options.stage).tally(&self.editor.observer.census, devices);
         self.outcome.done = tally.done.clone();
         self.outcome.unfinished = [&tally.working[..], &tally.away].concat();
         self.note_failures(&tally.failed);

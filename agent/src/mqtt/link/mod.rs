@@ -4,7 +4,7 @@ mod options;
 mod publisher;
 mod subscriber;
 
-pub use options::{check_settings, parse_url};
+pub use options::check_settings;
 pub use publisher::Publisher;
 
 use crate::base::{Error, Result};

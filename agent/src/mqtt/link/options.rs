@@ -2,25 +2,13 @@
 
 use super::Session;
 use crate::base::{Result, text};
-use crate::config::Mqtt;
+use crate::config::{Mqtt, parse_broker_url};
 use crate::net::tls;
 use rumqttc::{LastWill, MqttOptions, QoS, TlsConfiguration, Transport};
 use std::sync::Arc;
-use url::Url;
-
-pub fn parse_url(text: &str) -> Result<Url> {
-    let url =
-        Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "mqtt" | "mqtts") && url.has_host());
-    let url = url
-        .ok_or_else(|| error!(BadConfig, "[mqtt] url must be like mqtt://host:1883 or mqtts://host:8883"))?;
-    if !url.username().is_empty() || url.password().is_some() {
-        fail!(BadConfig, "[mqtt] url must not hold credentials; use username and password_file");
-    }
-    Ok(url)
-}
 
 pub(super) fn options(settings: &Mqtt, session: &Session) -> Result<MqttOptions> {
-    let url = parse_url(
+    let url = parse_broker_url(
         settings
             .url
             .as_ref()

@@ -1,8 +1,9 @@
 //! Questions from the operator, and a device's answers. Both are signed, and neither changes anything.
 
 use super::report::Report;
-use crate::base::{Error, Name, document::Document};
-use crate::daemon::logs::Log;
+use super::status::Log;
+use crate::base::document::Document;
+use crate::base::{Error, Name};
 use crate::release::supplement::Export;
 use serde::{Deserialize, Serialize};
 

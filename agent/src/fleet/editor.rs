@@ -6,8 +6,8 @@ use super::observer::{Observer, TOPICS_AT_ONCE};
 use crate::base::document::Document;
 use crate::base::{AtPath, Digest, Error, Name, Result};
 use crate::config::Config;
-use crate::mqtt::desired::{Accepted, Desired};
-use crate::mqtt::{envelope, topics};
+use crate::protocol::desired::{Accepted, Desired};
+use crate::protocol::{envelope, topics};
 use crate::release::keys::{SigningKey, TrustedKeys};
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ pub enum Extent {
     Overruling,
 }
 
-pub struct Office<'a> {
+pub struct Editor<'a> {
     pub config: &'a Config,
     pub key: &'a SigningKey,
     pub keys: TrustedKeys,
@@ -117,7 +117,7 @@ fn id_of(desired: &Desired) -> Digest {
     Digest::of(&desired.to_compact())
 }
 
-impl<'a> Office<'a> {
+impl<'a> Editor<'a> {
     pub fn open(config: &'a Config, key: &'a SigningKey) -> Result<Self> {
         let contents = FleetFile::read(config)?.contents;
         let keys = TrustedKeys::load(&config.trust.keys)?.and(key.as_trusted());
@@ -152,16 +152,16 @@ impl<'a> Office<'a> {
         let due: Vec<_> =
             file.contents.devices.keys().cloned().map(Some).chain([None]).filter(is_due).collect();
         let mut messages = Vec::new();
-        self.watching(&due, |office, batch| {
+        self.watching(&due, |editor, batch| {
             batch.iter().try_for_each(|device| {
-                office.seal(&mut file, device.as_ref(), extent).map(|message| messages.extend(message))
+                editor.seal(&mut file, device.as_ref(), extent).map(|message| messages.extend(message))
             })
         })?;
         // The file first: a generation that was published but not recorded would be used twice.
         file.save()?;
         self.contents = file.contents.clone();
         let mut messages = messages.into_iter();
-        self.watching(&due, |office, batch| office.send(messages.by_ref().take(batch.len()).collect()))?;
+        self.watching(&due, |editor, batch| editor.send(messages.by_ref().take(batch.len()).collect()))?;
         Ok((outcome, due.len()))
     }
 
@@ -179,7 +179,7 @@ impl<'a> Office<'a> {
                 .collect();
             self.observer.look_up(&own)?;
             let done = work(self, batch);
-            own.iter().for_each(|topic| self.observer.desk.publisher.unsubscribe(topic));
+            own.iter().for_each(|topic| self.observer.link.publisher.unsubscribe(topic));
             done?;
         }
         Ok(())
@@ -218,7 +218,7 @@ impl<'a> Office<'a> {
     fn send(&mut self, messages: Vec<(String, Vec<u8>)>) -> Result<()> {
         for (topic, payload) in &messages {
             self.observer.desired.remove(topic);
-            self.observer.desk.publisher.retain(topic, payload.clone());
+            self.observer.link.publisher.retain(topic, payload.clone());
         }
         // MQTT 3.1.1 acknowledges even what its access rules drop, so only the echo shows that it went out.
         let is_echoed = |observer: &Observer| {

@@ -1,19 +1,20 @@
 //! Takes in what a job did, or why it failed.
 
-use super::{Host, Task, retry};
+use super::Host;
 use crate::base::{Bytes, Code, Digest, Error, Result, text};
+use crate::decide::{Task, retry};
 use crate::fetch::Setback;
+use crate::records::engine::{Outcome, TestRecord};
+use crate::records::ledger::{Announcement, Rejection};
+use crate::records::{Engine, Slot};
 use crate::release::{Manifest, Supplement};
-use crate::store::engine::{Outcome, TestRecord};
-use crate::store::ledger::{Announcement, Rejection};
-use crate::store::{Engine, Slot};
 
 pub enum Done {
     Release(Digest, Manifest),
     Supplement(Digest, Supplement),
     Fetched,
     /// With the history's word for how it came.
-    Shelved(Box<Engine>, &'static str),
+    Stored(Box<Engine>, &'static str),
     Audited {
         engine: String,
         intact: bool,
@@ -53,10 +54,10 @@ pub(super) fn task_succeeded(host: &mut impl Host, slot: &Slot, task: &Task, key
     }
 }
 
-pub fn reload_shelf(host: &mut impl Host, slot: &Slot) -> Result<()> {
-    let shelf = host.load_shelf(slot)?;
-    host.world_mut().entry_mut(slot).follow_link(shelf.current.as_ref());
-    host.world_mut().shelves.insert(slot.clone(), shelf);
+pub fn reload_slot(host: &mut impl Host, slot: &Slot) -> Result<()> {
+    let stored = host.load_slot(slot)?;
+    host.world_mut().entry_mut(slot).follow_link(stored.current.as_ref());
+    host.world_mut().stored_slots.insert(slot.clone(), stored);
     Ok(())
 }
 
@@ -66,14 +67,14 @@ pub(super) fn amend(
     id: &str,
     change: impl FnOnce(&mut Engine),
 ) -> Result<()> {
-    let Some(mut engine) = host.world().view(slot).shelf.get(id).cloned() else { return Ok(()) };
+    let Some(mut engine) = host.world().view(slot).stored.get(id).cloned() else { return Ok(()) };
     change(&mut engine);
     host.save_record(&engine)?;
-    reload_shelf(host, slot)
+    reload_slot(host, slot)
 }
 
 fn record_about(host: &mut impl Host, slot: &Slot, id: &str, event: &str, detail: String) {
-    let version = host.world().view(slot).shelf.get(id).map(|engine| engine.version.clone());
+    let version = host.world().view(slot).stored.get(id).map(|engine| engine.version.clone());
     host.record(Some(slot), version.as_ref(), event, detail);
 }
 
@@ -87,8 +88,12 @@ pub(super) fn mark_damaged(host: &mut impl Host, slot: &Slot, id: &str) -> Resul
     match amend(host, slot, id, mark) {
         // A full disk must not keep it live. The next audit writes the record.
         Err(error) if error.code.is_disk_fault() => {
-            let engines =
-                host.world_mut().shelves.get_mut(slot).into_iter().flat_map(|shelf| &mut shelf.engines);
+            let engines = host
+                .world_mut()
+                .stored_slots
+                .get_mut(slot)
+                .into_iter()
+                .flat_map(|stored| &mut stored.engines);
             engines.filter(|engine| engine.id() == id).for_each(mark);
             Ok(())
         }
@@ -101,8 +106,8 @@ fn take_in(host: &mut impl Host, slot: &Slot, done: Done) -> Result<()> {
         Done::Fetched => {}
         Done::Release(id, manifest) => drop(host.world_mut().releases.insert(id, manifest)),
         Done::Supplement(id, supplement) => drop(host.world_mut().supplements.insert(id, supplement)),
-        Done::Shelved(engine, event) => {
-            reload_shelf(host, slot)?;
+        Done::Stored(engine, event) => {
+            reload_slot(host, slot)?;
             host.world_mut().audited.insert((slot.clone(), engine.id()));
             let took = engine
                 .build
@@ -196,13 +201,13 @@ fn blame_engine(host: &mut impl Host, slot: &Slot, task: &Task, error: Error) ->
             amend(host, slot, engine, |engine| engine.test = test).is_ok()
         }
         // It goes on serving, and the next audit is the next chance.
-        Task::Audit { engine } if view.shelf.current.as_ref() == Some(engine) => {
+        Task::Audit { engine } if view.stored.current.as_ref() == Some(engine) => {
             host.world_mut().audited.insert((slot.clone(), engine.clone()));
             true
         }
         Task::Announce { engine } => {
             let on_trial = view.entry.on_trial.as_ref() == Some(engine) && view.fallback().is_some();
-            if let Some(release) = view.shelf.get(engine).map(|engine| engine.release).filter(|_| on_trial) {
+            if let Some(release) = view.stored.get(engine).map(|engine| engine.release).filter(|_| on_trial) {
                 let error =
                     error!(NotConfirmed, "{error}; it was rolled back, and stays out until `stoker retry`");
                 host.world_mut().entry_mut(slot).reject(Rejection { engine: engine.clone(), release, error });

@@ -1,20 +1,21 @@
 //! An operator's connection to the broker.
 
+use super::link;
+use super::link::{LinkEvent, Publisher, Session};
 use crate::base::Result;
 use crate::config::Mqtt;
-use crate::mqtt::link::{self, LinkEvent, Publisher, Session};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 /// MQTT's own limit. A wildcard cannot shun one topic, so an oversized message is read, and then refused.
 const PACKET_LIMIT: usize = 256 << 20;
 
-pub struct Desk {
+pub struct OperatorLink {
     pub publisher: Publisher,
     pub inbox: Receiver<LinkEvent>,
 }
 
-impl Desk {
+impl OperatorLink {
     /// Fails if the first attempt to connect does.
     pub fn open(settings: &Mqtt, subscriptions: Vec<String>) -> Result<Self> {
         Self::open_sorting(settings, subscriptions, Some)
@@ -39,16 +40,16 @@ impl Desk {
                 None => drop(sort(event).map(|event| sender.send(event))),
             }
         })?;
-        let desk = Self { publisher, inbox };
+        let link = Self { publisher, inbox };
         match first_outcome.recv_timeout(Duration::from_secs(60)) {
-            Ok(LinkEvent::Up) => Ok(desk),
+            Ok(LinkEvent::Up) => Ok(link),
             Ok(LinkEvent::Down(error)) => Err(error),
             _ => fail!(Unreachable, "the broker did not confirm the subscription"),
         }
     }
 }
 
-impl Drop for Desk {
+impl Drop for OperatorLink {
     fn drop(&mut self) {
         // The link's thread may be waiting for room in the inbox.
         self.inbox = mpsc::sync_channel(0).1;

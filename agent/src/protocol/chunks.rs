@@ -1,6 +1,7 @@
 //! File transfer over MQTT. Chunks are not signed: the file's hash is.
 
-use crate::base::{Digest, document::Document};
+use crate::base::Digest;
+use crate::base::document::Document;
 use serde::{Deserialize, Serialize};
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;

@@ -1,11 +1,24 @@
 //! Turns a model file and flags into a manifest, refusing all that can be refused before a build.
 
-use super::recipe::{self, Dla, Precision, Recipe};
-use super::{Manifest, NamedFile, Prebuilt, Variant};
-use super::{contents::Contents, flags::PackFlags, supplement::Export, variant::Condition};
+pub mod flags;
+mod reference;
+pub mod samples;
+pub(crate) mod trtexec_flags;
+
 use crate::base::document::{Document, SIZE_LIMIT};
-use crate::base::{AtPath, Bytes, Code, Digest, Name, RelativePath, Result, durable, text, units::MIB};
-use crate::model::{self, ModelFile, onnx, plan::PlanFile};
+use crate::base::units::MIB;
+use crate::base::{AtPath, Bytes, Code, Digest, Name, RelativePath, Result, durable, text};
+use crate::model;
+use crate::model::plan::PlanFile;
+use crate::model::{ModelFile, onnx};
+use crate::release::contents::Contents;
+use crate::release::recipe;
+use crate::release::recipe::{Dla, Precision, Recipe};
+use crate::release::shapes;
+use crate::release::supplement::Export;
+use crate::release::variant::Condition;
+use crate::release::{Manifest, NamedFile, Prebuilt, Variant};
+use flags::PackFlags;
 use std::path::{Path, PathBuf};
 
 /// Finds a model's external data on this machine.
@@ -79,6 +92,7 @@ impl Packer<'_> {
             side_files: self.contents.add_named(&flags.side_file)?,
             max_latency_ms: flags.max_latency,
             interface_change: flags.interface_change,
+            needs: Default::default(),
         };
         if version.is_none() {
             manifest.version = Digest::of_json(&manifest).short().parse()?;
@@ -107,7 +121,7 @@ impl Packer<'_> {
             calibration = Some(self.contents.add_bytes(recipe::clean_calibration(&cache).at(path)?.into()));
         }
         let mut shapes = flags.shapes.parse()?;
-        super::shapes::check(&shapes, &model.interface)?;
+        shapes::check(&shapes, &model.interface)?;
         // trtexec refuses even the right shape for a fixed input.
         shapes.retain(|name, _| model.interface.input(name).is_some_and(|input| input.is_open()));
         Ok(Recipe {

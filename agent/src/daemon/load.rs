@@ -3,12 +3,13 @@
 use crate::base::{Result, clock};
 use crate::config::Config;
 use crate::decide::{World, gate::Now};
-use crate::store::{Shelf, Slot, Store};
+use crate::records::{Slot, StoredSlot};
+use crate::store::Store;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub fn shelves(store: &Store) -> Result<BTreeMap<Slot, Shelf>> {
-    store.slots().into_iter().map(|slot| Ok((slot.clone(), store.load_shelf(&slot)?))).collect()
+pub fn stored_slots(store: &Store) -> Result<BTreeMap<Slot, StoredSlot>> {
+    store.slots().into_iter().map(|slot| Ok((slot.clone(), store.load_slot(&slot)?))).collect()
 }
 
 pub fn world(config: Arc<Config>, store: &Store) -> Result<World> {
@@ -21,7 +22,7 @@ pub fn world(config: Arc<Config>, store: &Store) -> Result<World> {
         ledger: ledger.unwrap_or_default(),
         releases: store.accepted(),
         supplements: store.accepted(),
-        shelves: shelves(store)?,
+        stored_slots: stored_slots(store)?,
         held: store.blobs.held(),
         ..World::default()
     };

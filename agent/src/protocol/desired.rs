@@ -2,9 +2,10 @@
 
 use super::orders::Orders;
 use super::selector::{Candidate, Selector};
-use crate::base::{Digest, Error, Name, Result, document::Document};
-use crate::fetch::Sources;
-use crate::store::ledger::Wish;
+use crate::base::document::Document;
+use crate::base::{Digest, Error, Name, Result};
+use crate::records::Sources;
+use crate::records::ledger::Wish;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 

@@ -1,9 +1,11 @@
 //! `models/<name>/<runtime>/`: one folder for each engine, and the link `current`.
 
-use super::{Engine, Store};
+use super::Store;
 use crate::base::durable::{self, Pending};
-use crate::base::{Code, FileRef, Name, Result, document::Document};
-use crate::builder::PLAN;
+use crate::base::{Code, FileRef, Result, document::Document};
+use crate::records::Engine;
+use crate::records::PLAN;
+use crate::records::{Slot, StoredSlot};
 use crate::release::NamedFile;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -11,40 +13,6 @@ use std::time::SystemTime;
 
 const CURRENT: &str = "current";
 const RECORD: &str = "engine.json";
-
-/// One model on one runtime.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Slot {
-    pub model: Name,
-    pub runtime: Name,
-}
-
-impl Slot {
-    pub fn of(engine: &Engine) -> Self {
-        Self { model: engine.model.clone(), runtime: engine.runtime.clone() }
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Shelf {
-    /// Oldest first.
-    pub engines: Vec<Engine>,
-    pub current: Option<String>,
-}
-
-impl Shelf {
-    pub fn get(&self, id: &str) -> Option<&Engine> {
-        self.engines.iter().find(|engine| engine.id() == id)
-    }
-
-    pub fn live(&self) -> Option<&Engine> {
-        self.get(self.current.as_ref()?)
-    }
-
-    pub fn next_sequence(&self) -> u64 {
-        self.engines.last().map_or(1, |newest| newest.sequence + 1)
-    }
-}
 
 #[derive(PartialEq)]
 pub struct PlanStamp(u64, u64, SystemTime);
@@ -83,7 +51,7 @@ impl Store {
     }
 
     /// An engine whose record is damaged is left out, and so gets replaced.
-    pub fn load_shelf(&self, slot: &Slot) -> Result<Shelf> {
+    pub fn load_slot(&self, slot: &Slot) -> Result<StoredSlot> {
         let mut engines = Vec::new();
         for folder in durable::entries(&self.slot_folder(slot)) {
             match Engine::load(&folder.join(RECORD)) {
@@ -95,11 +63,11 @@ impl Store {
         engines.sort_by_key(|engine| engine.sequence);
         let current =
             self.live_folder(slot).read_link().ok().map(|target| target.to_string_lossy().into_owned());
-        Ok(Shelf { engines, current })
+        Ok(StoredSlot { engines, current })
     }
 
     /// Lays out an engine whose files are all in the blob store. `add_layouts` may put more beside them.
-    pub fn shelve(
+    pub fn add_engine(
         &self,
         engine: &Engine,
         side_files: &[NamedFile],

@@ -1,10 +1,11 @@
 //! The changes to what apps open. Each is one rename, made on the main loop.
 
-use super::outcomes::{mark_damaged, reload_shelf, task_succeeded};
-use super::{Host, Task};
+use super::Host;
+use super::outcomes::{mark_damaged, reload_slot, task_succeeded};
 use crate::base::Result;
-use crate::store::ledger::SlotEntry;
-use crate::store::{Engine, Slot};
+use crate::decide::Task;
+use crate::records::ledger::SlotEntry;
+use crate::records::{Engine, Slot};
 
 pub(super) fn change_link(host: &mut impl Host, slot: &Slot, task: &Task, key: &str) -> Result<()> {
     match task {
@@ -18,7 +19,7 @@ pub(super) fn change_link(host: &mut impl Host, slot: &Slot, task: &Task, key: &
 
 fn switch(host: &mut impl Host, slot: &Slot, id: &str) -> Result<()> {
     let view = host.world().view(slot);
-    let Some(engine) = view.shelf.get(id).cloned() else { return Ok(()) };
+    let Some(engine) = view.stored.get(id).cloned() else { return Ok(()) };
     let has_apps = !view.apps().is_empty();
     // The trial is on disk before the switch, so that a power cut cannot skip it.
     let entry = host.world_mut().entry_mut(slot);
@@ -26,8 +27,8 @@ fn switch(host: &mut impl Host, slot: &Slot, id: &str) -> Result<()> {
     entry.on_trial = has_apps.then(|| id.into());
     let told = entry.announced.take();
     let switched = host.save_ledger().and_then(|()| host.activate(&engine));
-    reload_shelf(host, slot)?;
-    if host.world().view(slot).shelf.current.as_deref() != Some(id) {
+    reload_slot(host, slot)?;
+    if host.world().view(slot).stored.current.as_deref() != Some(id) {
         // Nothing changed for the apps, so they must not be reloaded after each attempt.
         host.world_mut().entry_mut(slot).announced = told;
     }
@@ -50,23 +51,23 @@ pub(super) fn sound_fallback(host: &mut impl Host, slot: &Slot) -> Result<Option
 
 fn revert(host: &mut impl Host, slot: &Slot) -> Result<()> {
     let Some(fallback) = sound_fallback(host, slot)? else { return Ok(()) };
-    let left = host.world().view(slot).shelf.live().map(|live| live.version.to_string()).unwrap_or_default();
+    let left = host.world().view(slot).stored.live().map(|live| live.version.to_string()).unwrap_or_default();
     host.world_mut().entry_mut(slot).announced = None;
     // The reason goes to disk first, but a full disk must not keep a bad engine live.
     host.save_ledger_if_possible();
     host.activate(&fallback)?;
-    reload_shelf(host, slot)?;
+    reload_slot(host, slot)?;
     host.record(Some(slot), Some(&fallback.version), "rolled_back", format!("from version {left}"));
     Ok(())
 }
 
 fn remove(host: &mut impl Host, slot: &Slot) -> Result<()> {
     host.remove_slot(slot)?;
-    host.world_mut().shelves.remove(slot);
+    host.world_mut().stored_slots.remove(slot);
     *host.world_mut().entry_mut(slot) = SlotEntry::default();
     host.record(Some(slot), None, "removed", "all its engines".into());
     // The wish to remove it is needed only to overrule the fleet.
-    if host.world().shelves.keys().all(|other| other.model != slot.model) {
+    if host.world().stored_slots.keys().all(|other| other.model != slot.model) {
         host.world_mut().ledger.models.retain(|name, model| *name != slot.model || model.fleet.is_some());
     }
     Ok(())

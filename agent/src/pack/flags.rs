@@ -1,8 +1,10 @@
 //! The flags that `install` and `release create` share.
 
-use super::recipe::{Precision, Tactic};
-use super::{samples::SampleFlags, shapes::ShapeFlags};
-use crate::base::{Bytes, Result, Span, units::MIB};
+use super::samples::SampleFlags;
+use crate::base::units::MIB;
+use crate::base::{Bytes, Result, Span};
+use crate::release::recipe::{Precision, Tactic};
+use crate::release::shapes::ShapeFlags;
 use std::path::PathBuf;
 
 #[derive(Clone, Debug, Default, clap::Args)]

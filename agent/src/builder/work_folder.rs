@@ -23,7 +23,7 @@ const EVENT: &str = "@stoker ";
 /// How long the far side gets to end its child and itself, before the container's client is killed.
 const GRACE: Duration = Duration::from_secs(5);
 
-pub struct Workshop<'a> {
+pub struct WorkFolder<'a> {
     folder: PathBuf,
     runtime: &'a config::Runtime,
     pub control: &'a Control,
@@ -31,20 +31,20 @@ pub struct Workshop<'a> {
     log: RefCell<Log>,
 }
 
-impl<'a> Workshop<'a> {
+impl<'a> WorkFolder<'a> {
     pub fn new(
         folder: PathBuf,
         runtime: &'a config::Runtime,
         control: &'a Control,
         time_limit: Span,
     ) -> Result<Self> {
-        let workshop = Self { folder, runtime, control, time_limit, log: RefCell::default() };
-        workshop.write("supervise.sh", SUPERVISOR.as_bytes())?;
-        let orders = workshop.path("orders");
+        let work_folder = Self { folder, runtime, control, time_limit, log: RefCell::default() };
+        work_folder.write("supervise.sh", SUPERVISOR.as_bytes())?;
+        let orders = work_folder.path("orders");
         nix::unistd::mkfifo(&orders, Mode::S_IRUSR | Mode::S_IWUSR)
             .map_err(std::io::Error::from)
             .at(&orders)?;
-        Ok(workshop)
+        Ok(work_folder)
     }
 
     pub fn folder(&self) -> &Path {
@@ -146,7 +146,7 @@ fn reap(mut child: Child) {
     }
 }
 
-impl Drop for Workshop<'_> {
+impl Drop for WorkFolder<'_> {
     fn drop(&mut self) {
         if let Err(error) = durable::remove(&self.folder) {
             tracing::warn!("{error}");

@@ -1,15 +1,20 @@
 //! What an order changes, from the device or from the fleet. Deciding does the rest.
 
-use super::{Host, outcomes::amend, switching::sound_fallback};
-use crate::base::{Digest, Error, Name, Result, Span, document::Document};
+use super::Host;
+use super::outcomes::amend;
+use super::switching::sound_fallback;
+use crate::base::document::Document;
+use crate::base::{Digest, Name, Result, Span};
 use crate::config::BuildPolicy;
-use crate::fetch::Sources;
-use crate::mqtt::{desired::Accepted, orders::Order};
+use crate::protocol::command::{Installation, Request};
+use crate::protocol::desired::Accepted;
+use crate::protocol::orders::Order;
+use crate::protocol::status::unknown_model;
+use crate::records::Slot;
+use crate::records::Sources;
+use crate::records::ledger::{Rejection, Wish};
 use crate::release::keys::{Signed, TrustedKeys};
 use crate::release::{Manifest, Supplement};
-use crate::socket::protocol::{Installation, Request};
-use crate::store::Slot;
-use crate::store::ledger::{Rejection, Wish};
 
 /// An app that dies must not block updates for long; one that lives can renew its hold.
 const LONGEST_HOLD: Span = Span::minutes(24 * 60);
@@ -56,7 +61,7 @@ pub fn follow_fleet(host: &mut impl Host, documents: &[Option<Accepted>; 2], dev
 fn obey_fleet(host: &mut impl Host, model: &Name, order: Order) -> Result<()> {
     for slot in host.world().slots().iter().filter(|slot| slot.model == *model) {
         let view = host.world().view(slot);
-        let (wanted, is_live) = (view.wanted(), view.wanted() == view.shelf.live().map(|live| live.release));
+        let (wanted, is_live) = (view.wanted(), view.wanted() == view.stored.live().map(|live| live.release));
         let entry = host.world_mut().entry_mut(slot);
         match order {
             Order::Rebuild if is_live => return rebuild(host, model, false),
@@ -82,10 +87,6 @@ fn hold(host: &mut impl Host, name: Name, span: Span) -> Result<()> {
     }
     holds.insert(name, now + span.0);
     Ok(())
-}
-
-pub fn unknown_model(model: &Name) -> Error {
-    error!(UnknownModel, "there is no model called {model} here; `stoker status` lists them")
 }
 
 fn slots_of(host: &impl Host, model: &Name) -> Result<Vec<Slot>> {
@@ -122,7 +123,7 @@ fn rebuild(host: &mut impl Host, model: &Name, hurry: bool) -> Result<()> {
         fail!(NoVariant, "{model} came as a plan, with no ONNX to build from");
     }
     for slot in slots {
-        let next = host.world().view(&slot).shelf.next_sequence();
+        let next = host.world().view(&slot).stored.next_sequence();
         let entry = host.world_mut().entry_mut(&slot);
         entry.forgive();
         (entry.rebuild_from, entry.hurry) = (Some(next), hurry);
@@ -163,10 +164,10 @@ fn install(host: &mut impl Host, keys: &TrustedKeys, installation: Installation)
 fn refuse_reused_version(host: &impl Host, model: &Name, manifest: &Manifest) -> Result<()> {
     let engines = host
         .world()
-        .shelves
+        .stored_slots
         .iter()
         .filter(|(slot, _)| slot.model == *model)
-        .flat_map(|(_, shelf)| &shelf.engines);
+        .flat_map(|(_, stored)| &stored.engines);
     let mut namesakes = engines
         .filter(|engine| engine.version == manifest.version)
         .filter_map(|engine| host.world().releases.get(&engine.release));
@@ -203,7 +204,7 @@ fn roll_back(host: &mut impl Host, model: &Name, runtime: Option<Name>) -> Resul
         let goes_back =
             slot == leading || view.fallback().is_some_and(|other| other.release == fallback.release);
         if let Some(live) = view
-            .shelf
+            .stored
             .live()
             .filter(|live| goes_back && (slot == leading || live.release != fallback.release))
         {

@@ -1,8 +1,9 @@
 //! What a device says about itself.
 
 use super::selector::{Candidate, Labels};
-use crate::base::{Digest, Error, Name, document::Document};
-use crate::daemon::status::ModelStatus;
+use super::status::ModelStatus;
+use crate::base::document::Document;
+use crate::base::{Digest, Error, Name};
 use crate::runtime::Class;
 use serde::{Deserialize, Serialize};
 

@@ -1,9 +1,10 @@
 //! Expected outputs from onnxruntime, which runs in the operator's Python and never on a device.
 
-use super::samples::Tensors;
-use crate::base::{Result, document, durable::scratch, text};
+use crate::base::durable::scratch;
+use crate::base::{Result, document, text};
 use crate::builder::raw::RawTensor;
 use crate::model::npy;
+use crate::release::samples::Tensors;
 use std::{collections::BTreeMap, path::Path, process::Command};
 
 const SCRIPT: &str = include_str!("../../worker/reference.py");

@@ -1,8 +1,10 @@
 //! `engine.json`, which lies beside each plan and says all that is known about it.
 
-use crate::base::{Digest, Error, FileRef, Name, document::Document};
+use crate::base::document::Document;
+use crate::base::{Digest, Error, FileRef, Name};
 use crate::model::tensor::Interface;
-use crate::release::{NamedFile, recipe::Recipe};
+use crate::release::NamedFile;
+use crate::release::recipe::Recipe;
 use crate::runtime::fit::Fit;
 use crate::runtime::{BuilderKind, Class, Environment, Facts};
 use serde::{Deserialize, Serialize};

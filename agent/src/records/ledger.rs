@@ -1,8 +1,8 @@
 //! `ledger.json`: what is wished for, and how far the device has come with it.
 
 use crate::base::clock::{Moment, Uptime};
-use crate::base::{Code, Digest, Error, Name, Span, document::Document};
-use crate::fetch::Sources;
+use crate::base::document::Document;
+use crate::base::{Code, Digest, Error, Name, Span};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -46,6 +46,22 @@ pub struct Wish {
     pub stage: bool,
     /// Offer the tested engine to the operator.
     pub share: bool,
+}
+
+/// Where a release's files can be had.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sources {
+    /// Each serves the release's folder.
+    pub urls: Vec<String>,
+    /// Path in the folder to its own URL, for presigned links.
+    pub files: BTreeMap<String, String>,
+    pub broker: bool,
+}
+
+impl Sources {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! A signed document as one JSON message. The signature covers the exact bytes of `document`.
 
-use crate::base::{Bytes, Result, document, document::Document};
+use crate::base::document::Document;
+use crate::base::{Bytes, Result, document};
 use crate::release::keys::{Signed, SigningKey};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;

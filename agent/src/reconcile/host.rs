@@ -1,8 +1,10 @@
 //! All that a change of state needs from outside the `World`.
 
-use super::{World, gate::Now};
-use crate::base::{Digest, Name, Result, document::Document};
-use crate::store::{Engine, Shelf, Slot};
+use crate::base::document::Document;
+use crate::base::{Digest, Name, Result};
+use crate::decide::World;
+use crate::decide::gate::Now;
+use crate::records::{Engine, Slot, StoredSlot};
 
 /// The daemon answers from the state folder and the clocks, and the simulation from memory, so both
 /// make the same changes in the same order.
@@ -21,7 +23,7 @@ pub trait Host {
     /// Keeps a release's or a supplement's document, and returns its hash.
     fn accept<T: Document>(&mut self, text: &str) -> Result<Digest>;
 
-    fn load_shelf(&mut self, slot: &Slot) -> Result<Shelf>;
+    fn load_slot(&mut self, slot: &Slot) -> Result<StoredSlot>;
     fn save_record(&mut self, engine: &Engine) -> Result<()>;
     /// Hashes the plan only if it shows signs of having been written to.
     fn is_visibly_damaged(&self, engine: &Engine) -> bool;

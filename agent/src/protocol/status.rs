@@ -1,0 +1,97 @@
+//! What a device says about its models, to a command and to the fleet.
+
+use crate::base::control::Progress;
+use crate::base::{Digest, Error, Name};
+use crate::records::engine::Origin;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+keywords!(State {
+    Waiting = "waiting", Fetching = "fetching", Building = "building", Paused = "paused", Testing = "testing",
+    Staged = "staged", Switching = "switching", Confirming = "confirming", Installed = "installed", Serving = "serving",
+    Retrying = "retrying", Failed = "failed", Unloadable = "unloadable", Removed = "removed", Retired = "retired";
+    /// From a newer Stoker.
+    Other
+});
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub daemon: bool,
+    pub device_id: Option<Name>,
+    pub broker: Option<Broker>,
+    pub generation: Option<u64>,
+    pub refused: Option<Error>,
+    /// A fork, or another device with this id.
+    pub warnings: Vec<Error>,
+    /// Each hold, and the seconds that it has left.
+    pub holds: BTreeMap<Name, u64>,
+    pub models: Vec<ModelStatus>,
+    /// Something will change soon, without anyone's help.
+    pub busy: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Broker {
+    pub connected: bool,
+    pub error: Option<Error>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ModelStatus {
+    pub name: Name,
+    pub runtime: Name,
+    pub class: Option<String>,
+    pub state: State,
+    pub reason: String,
+    pub error: Option<Error>,
+    /// From `version` to `unconfirmed`, these describe the live engine.
+    pub version: Option<Name>,
+    pub release: Option<Digest>,
+    pub verified: Option<bool>,
+    pub origin: Option<Origin>,
+    pub sha256: Option<Digest>,
+    pub build_seconds: Option<f64>,
+    pub latency_ms: Option<f64>,
+    /// Why the app did not confirm it, where there was no engine to go back to.
+    pub unconfirmed: Option<Error>,
+    pub wanted: Option<Name>,
+    pub wanted_release: Option<Digest>,
+    pub pinned: bool,
+    pub notes: Vec<String>,
+    pub progress: Option<Progress>,
+    /// There is a next step, even if it has to wait.
+    pub pending: bool,
+    pub busy: bool,
+}
+
+impl ModelStatus {
+    pub fn fault(&self) -> Option<&Error> {
+        self.error.as_ref().or(self.unconfirmed.as_ref())
+    }
+
+    /// Without what changes from second to second.
+    pub fn lasting(&self) -> Self {
+        Self { reason: String::new(), progress: None, pending: false, busy: false, ..self.clone() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Log {
+    pub runtime: Name,
+    /// `build` or `test`.
+    pub kind: String,
+    pub text: String,
+}
+
+impl Log {
+    /// Control characters go too, since JSON makes six bytes of each.
+    pub fn keep_tail(&mut self, bytes: usize) {
+        let start = self.text.ceil_char_boundary(self.text.len().saturating_sub(bytes));
+        self.text = self.text[start..].replace(|c: char| c.is_control() && c != '\n', " ");
+    }
+}
+
+pub fn unknown_model(model: &Name) -> Error {
+    error!(UnknownModel, "there is no model called {model} here; `stoker status` lists them")
+}

@@ -1,0 +1,9 @@
+//! Carries decisions, orders and the outcomes of jobs out: changes the `World`, and stores that through a `Host`.
+
+mod host;
+pub mod orders;
+pub mod outcomes;
+pub mod schedule;
+mod switching;
+
+pub use host::Host;

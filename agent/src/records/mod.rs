@@ -1,0 +1,12 @@
+//! What a device keeps in its state folder, as values. `store` reads and writes them.
+
+pub mod engine;
+pub mod ledger;
+mod slot;
+
+pub use engine::Engine;
+pub use ledger::{Ledger, Sources};
+pub use slot::{Slot, StoredSlot};
+
+/// The plan's name in an engine's folder and in a job's, which the Python worker knows too.
+pub const PLAN: &str = "model.plan";

@@ -1,0 +1,27 @@
+//! What a release can ask of a device beyond what every Stoker understands.
+//!
+//! A release that needs no feature is written in format 1. One that needs any lists them, and is written
+//! in format 2. A device that lacks one refuses that release alone, so desired state can stay in format 1.
+
+use crate::base::{Result, text};
+use std::collections::BTreeSet;
+
+keywords!(
+    /// One thing that a device must understand to build or test a release as it was meant.
+    Feature {
+        Task = "task",
+        CompactSamples = "compact_samples",
+        Fp32Reference = "fp32_reference";
+        /// From a newer Stoker.
+        Other
+    }
+);
+
+/// Refuses a release that needs what only a newer Stoker has.
+pub(crate) fn check_known(needs: &BTreeSet<Feature>) -> Result<()> {
+    let unknown = text::join(needs.iter().filter(|feature| !Feature::KNOWN.contains(feature)), ", ");
+    if !unknown.is_empty() {
+        fail!(NewerFormat, "this release needs {unknown}, which this Stoker lacks; upgrade Stoker");
+    }
+    Ok(())
+}

@@ -1,0 +1,1 @@
+//! What a device reports and keeps when things go wrong around it.

@@ -1,0 +1,1 @@
+//! Samples, and judging answers as their task does.

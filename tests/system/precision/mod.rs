@@ -1,0 +1,1 @@
+//! FP16 that repairs itself, and INT8 from pictures.
