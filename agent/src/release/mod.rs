@@ -1,6 +1,7 @@
 //! Releases: what they hold, and how they are signed and read.
 
 pub mod contents;
+mod engine_key;
 pub mod features;
 pub mod folder;
 pub mod keys;

@@ -1,13 +1,14 @@
 //! An ONNX model with its recipe, and the classes that it is for.
 
 use super::manifest::{NamedFile, check_distinct, contents};
-use super::{recipe::Recipe, shapes};
+use super::{engine_key, recipe::Recipe, shapes};
 use crate::base::{Digest, Error, FileRef, Result, Version};
 use crate::model::{onnx, plan::Flavour};
 use crate::runtime::Class;
 use serde::{Deserialize, Serialize};
 use std::{cmp::Ordering, fmt, str::FromStr};
 
+/// One way to build a release, for the classes that meet all of `when`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Variant {
@@ -28,7 +29,7 @@ impl Variant {
 
     /// Equal keys mean that one engine serves both.
     pub fn engine_key(&self, class: &Class) -> Digest {
-        Digest::of_json(&(&self.onnx, &self.external_data, &self.recipe, class))
+        engine_key::of(self.onnx, &self.external_data, &self.recipe, class)
     }
 
     /// Refuses the recipes for which TensorRT would build something wrong without complaint.

@@ -1,1 +1,3 @@
 //! The options of a recipe.
+
+mod keys;
