@@ -5,6 +5,7 @@ use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::{fs::File, path::Path};
 
+/// The cause of a failure, with the line that shows it.
 #[derive(Clone, Debug, Serialize)]
 pub struct Diagnosis {
     pub cause: Code,

@@ -9,6 +9,7 @@ pub const LINE_LIMIT: usize = 8 << 10;
 const SAVED_LOG_LIMIT: u64 = 512 << 20;
 const BLOCK_SIZE: usize = 256 << 10;
 
+/// The start and the end of a child's output.
 #[derive(Default)]
 pub struct Log {
     head: String,

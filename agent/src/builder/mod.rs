@@ -1,6 +1,7 @@
 //! Runs NVIDIA's builder and tests what it made, always in a child process.
 
 pub mod diagnose;
+mod event;
 pub mod log;
 mod operators;
 pub mod probe;
@@ -24,8 +25,9 @@ use work_folder::WorkFolder;
 pub const TIMING_CACHE: &str = "timing.cache";
 pub const LAYERS: &str = "layers.json";
 
+/// A way to drive TensorRT: its Python bindings, or trtexec.
 pub trait Builder {
-    fn probe(&self, work_folder: &WorkFolder) -> Result<Sighting>;
+    fn probe(&self, work_folder: &WorkFolder) -> Result<ProbeResult>;
 
     /// Leaves `PLAN` in the work folder. `checkpoint` is called whenever `TIMING_CACHE` there has grown.
     fn build(
@@ -34,10 +36,10 @@ pub trait Builder {
         class: &Class,
         settings: &BuildSettings,
         checkpoint: &mut dyn FnMut(),
-    ) -> Result<Built>;
+    ) -> Result<BuildResult>;
 
     /// Runs `PLAN` on each sample, or once on made-up data, and leaves `LAYERS` where it can.
-    fn test(&self, work_folder: &WorkFolder, class: &Class, settings: &TestSettings) -> Result<Trial>;
+    fn test(&self, work_folder: &WorkFolder, class: &Class, settings: &TestSettings) -> Result<TestRun>;
 }
 
 pub fn choose(kind: BuilderKind, program: &Path) -> Box<dyn Builder> {
@@ -49,19 +51,20 @@ pub fn choose(kind: BuilderKind, program: &Path) -> Box<dyn Builder> {
 
 /// What a probe saw from inside the runtime.
 #[derive(Debug, Deserialize)]
-pub struct Sighting {
+pub struct ProbeResult {
     pub flavour: Flavour,
     pub version: Version,
     pub arch: String,
-    pub gpu: Option<SightedGpu>,
+    pub gpu: Option<ProbedGpu>,
     pub gpu_problem: Option<String>,
     pub dla_cores: Option<u32>,
     /// The program and the libraries that it loaded.
     pub files: Vec<PathBuf>,
 }
 
+/// The GPU as the runtime sees it. trtexec tells less than the bindings.
 #[derive(Debug, Default, Deserialize)]
-pub struct SightedGpu {
+pub struct ProbedGpu {
     pub name: Option<String>,
     pub uuid: Option<String>,
     pub compute_capability: Option<Version>,
@@ -71,15 +74,16 @@ pub struct SightedGpu {
     pub driver: Option<Version>,
 }
 
+/// What a builder reports besides its plan.
 #[derive(Default, Deserialize)]
-pub struct Built {
+pub struct BuildResult {
     /// Those whose timings the cache did not have. trtexec does not say.
     pub layers_timed: Option<u64>,
 }
 
 /// What an engine did, before anyone has judged it.
 #[derive(Default)]
-pub struct Trial {
+pub struct TestRun {
     pub outputs: Vec<Tensors>,
     pub latencies_ms: Vec<f64>,
     pub interface: Option<Interface>,

@@ -3,7 +3,7 @@
 use crate::base::control::Control;
 use crate::base::{Digest, Result, Span, Version, clock};
 use crate::builder;
-use crate::builder::Sighting;
+use crate::builder::ProbeResult;
 use crate::builder::work_folder::WorkFolder;
 use crate::config::{self, Config};
 use crate::device::{Board, SystemFiles, board::nominal_gib};
@@ -19,6 +19,7 @@ const USUAL_TRTEXECS: [&str; 2] = ["trtexec", "/usr/src/tensorrt/bin/trtexec"];
 /// Whatever else decides what a probe sees.
 const VARIABLES: [&str; 4] = ["PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES"];
 
+/// Probes one runtime of the config.
 pub struct Prober<'a> {
     pub config: &'a Config,
     pub runtime: &'a config::Runtime,
@@ -76,10 +77,10 @@ impl Prober<'_> {
         for (builder, program) in self.candidates() {
             watched.push(program.clone());
             let work_folder = WorkFolder::new(new_folder(), self.runtime, self.control, TIME_LIMIT);
-            let sighting =
+            let probed =
                 work_folder.and_then(|work_folder| builder::choose(builder, &program).probe(&work_folder));
-            watched.extend(sighting.iter().flat_map(|sighting| sighting.files.clone()));
-            match sighting.and_then(|sighting| facts(builder, &program, sighting, &board)) {
+            watched.extend(probed.iter().flat_map(|probed| probed.files.clone()));
+            match probed.and_then(|probed| facts(builder, &program, probed, &board)) {
                 Ok(facts) => found = Some(facts),
                 Err(error) => problems.push(error.about(program.display()).message),
             }
@@ -108,11 +109,11 @@ fn library_version(files: &[PathBuf], library: &str) -> Option<Version> {
     versions.max_by_key(|version: &Version| version.0.len())
 }
 
-fn facts(builder: BuilderKind, program: &Path, sighting: Sighting, board: &Board) -> Result<Facts> {
-    let Sighting { flavour, version, gpu, files, .. } = sighting;
+fn facts(builder: BuilderKind, program: &Path, probed: ProbeResult, board: &Board) -> Result<Facts> {
+    let ProbeResult { flavour, version, gpu, files, .. } = probed;
     if flavour == Flavour::Standard {
         if gpu.is_none() {
-            let problem = sighting.gpu_problem.unwrap_or_default();
+            let problem = probed.gpu_problem.unwrap_or_default();
             fail!(RuntimeBroken, "TensorRT {version} cannot reach a GPU: {problem}");
         }
         if !version.at_least(7, 1) {
@@ -137,7 +138,7 @@ fn facts(builder: BuilderKind, program: &Path, sighting: Sighting, board: &Board
     Ok(Facts {
         builder,
         program: program.into(),
-        class: Class { gpu: class_gpu, arch: sighting.arch, flavour, tensorrt: version },
+        class: Class { gpu: class_gpu, arch: probed.arch, flavour, tensorrt: version },
         environment: Environment {
             cuda: library_version(&files, "libcudart.so."),
             cudnn: library_version(&files, "libcudnn.so."),
@@ -145,7 +146,7 @@ fn facts(builder: BuilderKind, program: &Path, sighting: Sighting, board: &Board
             driver: gpu.as_ref().and_then(|gpu| gpu.driver.clone()),
             l4t: board.l4t.clone(),
         },
-        dla_cores: sighting.dla_cores,
+        dla_cores: probed.dla_cores,
         gpu_uuid: gpu.and_then(|gpu| gpu.uuid),
     })
 }

@@ -1,7 +1,8 @@
 //! The builder that drives TensorRT's Python bindings, through the worker in `agent/worker/`.
 
+use super::event::Event;
 use super::raw::RawTensor;
-use super::{BuildSettings, Builder, Built, Sighting, TestSettings, Trial, WorkFolder, diagnose};
+use super::{BuildResult, BuildSettings, Builder, ProbeResult, TestRun, TestSettings, WorkFolder, diagnose};
 use crate::base::{Result, document, text};
 use crate::model::tensor::Interface;
 use crate::runtime::Class;
@@ -26,6 +27,7 @@ const WORKER: [(&str, &str); 9] = embed!(
     "verify.py"
 );
 
+/// The path of a runtime's Python.
 pub struct Python(pub PathBuf);
 
 impl Python {
@@ -47,7 +49,7 @@ impl Python {
 }
 
 impl Builder for Python {
-    fn probe(&self, work_folder: &WorkFolder) -> Result<Sighting> {
+    fn probe(&self, work_folder: &WorkFolder) -> Result<ProbeResult> {
         self.work(work_folder, "probe", &(), &mut |_| {})
     }
 
@@ -57,10 +59,10 @@ impl Builder for Python {
         _: &Class,
         settings: &BuildSettings,
         checkpoint: &mut dyn FnMut(),
-    ) -> Result<Built> {
-        let mut on_event = |event: &str| match event.split_once(' ') {
-            Some(("stage", stage)) => work_folder.control.report(stage, 0, None),
-            Some(("checkpoint", layers)) => {
+    ) -> Result<BuildResult> {
+        let mut on_event = |event: &str| match Event::parse(event) {
+            Some(Event::Stage(stage)) => work_folder.control.report(stage, 0, None),
+            Some(Event::Checkpoint(layers)) => {
                 work_folder.control.report(&format!("building, {layers} timings made"), 0, None);
                 checkpoint();
             }
@@ -70,7 +72,7 @@ impl Builder for Python {
         diagnose::silent_fault(&work_folder.log()).map_or(Ok(built), |fault| Err(fault.into()))
     }
 
-    fn test(&self, work_folder: &WorkFolder, _: &Class, settings: &TestSettings) -> Result<Trial> {
+    fn test(&self, work_folder: &WorkFolder, _: &Class, settings: &TestSettings) -> Result<TestRun> {
         #[derive(Deserialize)]
         struct Report {
             outputs: Vec<BTreeMap<String, RawTensor>>,
@@ -82,6 +84,6 @@ impl Builder for Python {
             outputs.into_iter().map(|(name, raw)| Ok((name, raw.read(work_folder.folder())?))).collect()
         };
         let outputs = report.outputs.into_iter().map(read).collect::<Result<_>>()?;
-        Ok(Trial { outputs, latencies_ms: report.latencies_ms, interface: Some(report.interface) })
+        Ok(TestRun { outputs, latencies_ms: report.latencies_ms, interface: Some(report.interface) })
     }
 }

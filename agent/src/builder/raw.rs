@@ -6,6 +6,7 @@ use crate::model::tensor::{DType, Tensor};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 
+/// A tensor whose elements are in a file of the job's folder.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RawTensor {
     pub dtype: DType,

@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub const ONNX: &str = "model/stoker-model.onnx";
 pub const CALIBRATION: &str = "calibration.cache";
 
+/// What a builder is told. The Python worker reads it as its job.
 #[derive(Clone, Debug, Serialize)]
 pub struct BuildSettings {
     pub onnx: &'static str,
@@ -29,6 +30,7 @@ pub struct BuildSettings {
     pub layer_details: bool,
 }
 
+/// What a test is told. The Python worker reads it as its job.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct TestSettings {
     pub samples: Vec<BTreeMap<String, RawTensor>>,

@@ -3,6 +3,7 @@
 //! A container needs to see only this folder, at the same path.
 
 use super::diagnose;
+use super::event::{self, Event};
 use super::log::{LINE_LIMIT, Log};
 use crate::base::control::Control;
 use crate::base::{AtPath, Result, Span, durable, durable::scratch};
@@ -19,10 +20,10 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 const SUPERVISOR: &str = include_str!("../../worker/supervise.sh");
-const EVENT: &str = "@stoker ";
 /// How long the far side gets to end its child and itself, before the container's client is killed.
 const GRACE: Duration = Duration::from_secs(5);
 
+/// One job's files and its child's log. The folder is removed when this is dropped.
 pub struct WorkFolder<'a> {
     folder: PathBuf,
     runtime: &'a config::Runtime,
@@ -93,8 +94,8 @@ impl<'a> WorkFolder<'a> {
         let child = spawned.map_err(|cause| error!(RuntimeBroken, "cannot run {launcher}: {cause}"))?;
 
         let mut status = None;
-        self.follow(output, &mut |line| match line.strip_prefix(EVENT) {
-            Some(event) if event.starts_with("exit ") => status = event[5..].parse::<i32>().ok(),
+        self.follow(output, &mut |line| match line.strip_prefix(event::PREFIX) {
+            Some(event) if let Some(Event::Exit(code)) = Event::parse(event) => status = Some(code),
             Some(event) => on_event(event),
             None => self.log.borrow_mut().push(line),
         });

@@ -40,6 +40,7 @@ impl Facts {
     }
 }
 
+/// An ONNX file, as far as Stoker reads it.
 #[derive(Debug, Default)]
 pub struct Model {
     pub facts: Facts,

@@ -8,7 +8,10 @@ use std::io::{Read, Seek, SeekFrom};
 
 const METADATA_LIMIT: u32 = 1 << 20;
 
-keywords!(Flavour { Standard = "tensorrt", Rtx = "tensorrt_rtx" });
+keywords!(
+    /// TensorRT, or TensorRT-RTX, whose plans and version numbers are its own.
+    Flavour { Standard = "tensorrt", Rtx = "tensorrt_rtx" }
+);
 
 impl Flavour {
     pub fn title(self) -> &'static str {
@@ -16,6 +19,7 @@ impl Flavour {
     }
 }
 
+/// What a plan's first bytes say about where it was built.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Header {
@@ -25,6 +29,7 @@ pub struct Header {
     pub sm_count: Option<u32>,
 }
 
+/// A file that holds a plan, perhaps after a prefix.
 #[derive(Clone, Debug)]
 pub struct PlanFile {
     pub header: Header,

@@ -7,6 +7,7 @@ const TEXT_LIMIT: u64 = 1 << 20;
 /// Bounds what a hostile file can make the reader hold.
 const MEMORY_LIMIT: u64 = 64 << 20;
 
+/// A field's value, as far as its wire type tells.
 #[derive(Clone, Copy)]
 pub enum Value {
     Number(u64),
@@ -15,6 +16,7 @@ pub enum Value {
     Fixed,
 }
 
+/// A position in a protobuf file, and a count of the memory that was taken from it.
 pub struct Reader<R> {
     source: BufReader<R>,
     position: u64,

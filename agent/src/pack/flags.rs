@@ -7,6 +7,7 @@ use crate::release::recipe::{Precision, Tactic};
 use crate::release::shapes::ShapeFlags;
 use std::path::PathBuf;
 
+/// The recipe, the samples and the side files, as the command line gives them.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Recipe")]
 pub struct PackFlags {

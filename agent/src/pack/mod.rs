@@ -37,6 +37,7 @@ pub fn beside(model: &Path) -> impl FnMut(&RelativePath) -> Result<PathBuf> {
     }
 }
 
+/// Makes a manifest, and gathers the files that it names in `contents`.
 pub struct Packer<'a> {
     pub flags: &'a PackFlags,
     pub contents: Contents,

@@ -50,6 +50,7 @@ impl fmt::Display for Content {
     }
 }
 
+/// The files that a manifest names, by their hashes.
 #[derive(Default)]
 pub struct Contents(BTreeMap<FileRef, Content>);
 

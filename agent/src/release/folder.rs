@@ -66,6 +66,7 @@ impl Documents {
     }
 }
 
+/// The path of a release's folder.
 pub struct Folder(pub PathBuf);
 
 impl Folder {

@@ -35,6 +35,7 @@ pub fn key_line(path: &Path) -> Result<String> {
     Ok(line.unwrap_or_default().into())
 }
 
+/// The public keys whose signatures count.
 #[derive(Clone, Default)]
 pub struct TrustedKeys(Vec<signature::PublicKey>);
 
@@ -135,6 +136,7 @@ fn key_id(number: &[u8]) -> String {
     hex::encode_upper(number.iter().rev().copied().collect::<Vec<_>>())
 }
 
+/// An operator's or a device's secret key, unlocked.
 #[derive(Clone)]
 pub struct SigningKey {
     secret: SecretKey,

@@ -16,6 +16,7 @@ pub const FILE_SIZE_LIMIT: u64 = 64 << 30;
 /// What Stoker itself puts in an engine's folder.
 const RESERVED_NAMES: [&str; 4] = ["model.plan", "model.engine", "engine.json", "plugins"];
 
+/// `release.json`, whose hash identifies the release.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
@@ -34,6 +35,7 @@ pub struct Manifest {
     pub needs: BTreeSet<Feature>,
 }
 
+/// A file that needs its name as well as its content.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NamedFile {

@@ -5,10 +5,16 @@ use crate::base::{FileRef, Result, text};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
-keywords!(#[derive(Default)] Precision {
-    #[default] Fp32 = "fp32", Fp16 = "fp16", Int8 = "int8", Int8Fp16 = "int8+fp16",
-});
-keywords!(Tactic { Cublas = "cublas", CublasLt = "cublas_lt", Cudnn = "cudnn" });
+keywords!(
+    /// The reduced precisions that the builder may use. `Fp32` asks for none.
+    #[derive(Default)] Precision {
+        #[default] Fp32 = "fp32", Fp16 = "fp16", Int8 = "int8", Int8Fp16 = "int8+fp16",
+    }
+);
+keywords!(
+    /// A library from which TensorRT may take kernels.
+    Tactic { Cublas = "cublas", CublasLt = "cublas_lt", Cudnn = "cudnn" }
+);
 
 impl Precision {
     pub fn allows_fp16(self) -> bool {
@@ -20,6 +26,7 @@ impl Precision {
     }
 }
 
+/// All that steers a build, apart from the model and the device.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Recipe {
@@ -34,6 +41,7 @@ pub struct Recipe {
     pub exclude_tactics: BTreeSet<Tactic>,
 }
 
+/// The core of a Jetson's deep learning accelerator to build for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Dla {

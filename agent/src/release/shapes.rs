@@ -5,8 +5,10 @@ use crate::model::tensor::{Interface, TensorSpec};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+/// Ranges by the input's name.
 pub type Shapes = BTreeMap<String, ShapeRange>;
 
+/// The least, the usual and the greatest size of each dimension.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ShapeRange {
@@ -23,6 +25,7 @@ impl ShapeRange {
     }
 }
 
+/// `--shape`, and trtexec's ways to say the same.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct ShapeFlags {
     /// Sizes of an input with open dimensions; each is N, MIN..MAX or MIN..OPT..MAX

@@ -5,6 +5,7 @@ use crate::base::text;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use ring::signature::{ED25519, UnparsedPublicKey};
 
+/// By which a signature names its key.
 pub type KeyNumber = [u8; 8];
 
 /// Base64 of two letters for the algorithm, the key's number, and `N` bytes.
@@ -15,12 +16,14 @@ fn split<const N: usize>(line: &str) -> Option<([u8; 2], KeyNumber, [u8; N])> {
     Some((*algorithm, *number, rest.try_into().ok()?))
 }
 
+/// An Ed25519 key, with its number.
 #[derive(Clone)]
 pub struct PublicKey {
     pub number: KeyNumber,
     point: [u8; 32],
 }
 
+/// The part of a `.minisig` file that covers the document.
 pub struct Signature {
     pub key_number: KeyNumber,
     /// Since minisign 0.10, the file's BLAKE2b hash is signed, and not the file.

@@ -6,6 +6,7 @@ use crate::runtime::Class;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// What one class gets on top of a release, so that it need not build, or builds faster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Supplement {

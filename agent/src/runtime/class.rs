@@ -5,6 +5,7 @@ use crate::model::plan::Flavour;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// All that an engine depends on, apart from its model and recipe.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Class {
@@ -14,6 +15,7 @@ pub struct Class {
     pub tensorrt: Version,
 }
 
+/// A class's GPU. What could not be read is absent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ClassGpu {

@@ -5,8 +5,12 @@ use crate::base::{Code, Error, Version, text::or_unknown};
 use crate::model::plan::{Flavour, Header};
 use serde::Serialize;
 
-keywords!(Verdict { Fits = "fits", MayLoad = "may_load", CannotLoad = "cannot_load" });
+keywords!(
+    /// Whether a plan can be used, from best to worst.
+    Verdict { Fits = "fits", MayLoad = "may_load", CannotLoad = "cannot_load" }
+);
 
+/// A verdict on a plan for one class, with its reasons.
 #[derive(Clone, Debug, Serialize)]
 pub struct Fit {
     pub verdict: Verdict,

@@ -11,7 +11,10 @@ use crate::model::plan::Flavour;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
-keywords!(BuilderKind { Python = "python", Trtexec = "trtexec" });
+keywords!(
+    /// How a runtime's TensorRT is driven.
+    BuilderKind { Python = "python", Trtexec = "trtexec" }
+);
 
 /// What a probe found.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 mod flags;
 pub mod output;
 
-use super::{BuildSettings, Builder, Built, Sighting, TestSettings, Trial, WorkFolder, diagnose};
+use super::{BuildResult, BuildSettings, Builder, ProbeResult, TestRun, TestSettings, WorkFolder, diagnose};
 use crate::base::{Code, Result, text};
 use crate::runtime::Class;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 const PROBE: &str = include_str!("../../../worker/probe-trtexec.sh");
 const EXPORT_LIMIT: u64 = 1 << 30;
 
+/// The path of a runtime's trtexec.
 pub struct Trtexec(pub PathBuf);
 
 impl Trtexec {
@@ -22,12 +23,12 @@ impl Trtexec {
 }
 
 impl Builder for Trtexec {
-    fn probe(&self, work_folder: &WorkFolder) -> Result<Sighting> {
+    fn probe(&self, work_folder: &WorkFolder) -> Result<ProbeResult> {
         work_folder.write("probe.sh", PROBE.as_bytes())?;
         let mut events = Vec::new();
         let arguments = ["probe.sh".into(), self.0.to_string_lossy().into_owned()];
         work_folder.run(Path::new("sh"), &arguments, &mut |event| events.push(event.to_owned()))?;
-        output::sighting(&work_folder.log(), &events)
+        output::probe_result(&work_folder.log(), &events)
     }
 
     fn build(
@@ -36,28 +37,28 @@ impl Builder for Trtexec {
         class: &Class,
         settings: &BuildSettings,
         checkpoint: &mut dyn FnMut(),
-    ) -> Result<Built> {
+    ) -> Result<BuildResult> {
         work_folder.control.report("building", 0, None);
         self.run(work_folder, &flags::build(&class.tensorrt, settings)?)?;
         checkpoint();
-        Ok(Built::default())
+        Ok(BuildResult::default())
     }
 
-    fn test(&self, work_folder: &WorkFolder, class: &Class, settings: &TestSettings) -> Result<Trial> {
+    fn test(&self, work_folder: &WorkFolder, class: &Class, settings: &TestSettings) -> Result<TestRun> {
         let export = |name: &str| {
             text::read_bytes(&work_folder.path(name), EXPORT_LIMIT).map_err(|error| match error.code {
                 Code::TooLarge => error,
                 _ => error!(SaveFailed, "trtexec passed, but did not write {name}"),
             })
         };
-        let mut trial = Trial::default();
+        let mut run = TestRun::default();
         for number in 0..settings.samples.len().max(1) {
             self.run(work_folder, &flags::test(&class.tensorrt, settings, number)?)?;
-            trial.latencies_ms = output::latencies(&export(flags::TIMES)?)?;
+            run.latencies_ms = output::latencies(&export(flags::TIMES)?)?;
             if !settings.samples.is_empty() {
-                trial.outputs.push(output::tensors(&export(&flags::outputs_file(number))?)?);
+                run.outputs.push(output::tensors(&export(&flags::outputs_file(number))?)?);
             }
         }
-        Ok(trial)
+        Ok(run)
     }
 }

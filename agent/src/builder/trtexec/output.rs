@@ -1,7 +1,7 @@
 //! What trtexec prints and exports.
 
 use crate::base::{Result, Version, text, units::MIB};
-use crate::builder::{SightedGpu, Sighting, diagnose};
+use crate::builder::{ProbeResult, ProbedGpu, diagnose, event::Event};
 use crate::model::plan::Flavour;
 use crate::model::tensor::{DType, Tensor};
 use crate::release::samples::Tensors;
@@ -20,12 +20,25 @@ fn banner_version(log: &str) -> Option<Version> {
     ))
 }
 
+fn symbol_version(symbol: &str) -> Option<Version> {
+    symbol.strip_prefix("tensorrt_version_")?.replace('_', ".").parse().ok()
+}
+
+#[doc(hidden)]
+pub use probe_result as sighting;
+
 /// `events` are the lines that `probe-trtexec.sh` adds.
-pub fn sighting(log: &str, events: &[String]) -> Result<Sighting> {
-    let events_of = |kind: &'static str| events.iter().filter_map(move |event| event.strip_prefix(kind));
+pub fn probe_result(log: &str, events: &[String]) -> Result<ProbeResult> {
+    let (mut from_symbol, mut arch, mut files) = (None, std::env::consts::ARCH, Vec::new());
+    for event in events.iter().filter_map(|event| Event::parse(event)) {
+        match event {
+            Event::Symbol(symbol) => from_symbol = from_symbol.or_else(|| symbol_version(symbol)),
+            Event::Arch(found) => arch = found,
+            Event::File(path) => files.push(path.into()),
+            _ => {}
+        }
+    }
     let value = |label: &str| between(log, &format!("[I] {label}: "), '\n').map(str::trim);
-    let from_symbol =
-        events_of("symbol tensorrt_version_").find_map(|parts| parts.replace('_', ".").parse().ok());
     let version = from_symbol.or_else(|| banner_version(log)).filter(|_| log.contains("&&&& "));
     let Some(version) = version else {
         let line = diagnose::diagnose(log)
@@ -33,23 +46,23 @@ pub fn sighting(log: &str, events: &[String]) -> Result<Sighting> {
         fail!(RuntimeBroken, "{line}");
     };
     let gpu_problem = log.lines().find(|line| line.contains("Cuda failure")).map(text::excerpt);
-    let gpu = SightedGpu {
+    let gpu = ProbedGpu {
         name: value("Selected Device").map(Into::into),
         uuid: value("Selected Device UUID").map(Into::into),
         compute_capability: value("Compute Capability").and_then(|text| text.parse().ok()),
         sm_count: value("SMs").and_then(|text| text.parse().ok()),
         memory: value("Device Global Memory")
             .and_then(|text| text.strip_suffix(" MiB")?.parse::<u64>().ok()?.checked_mul(MIB)),
-        ..SightedGpu::default()
+        ..ProbedGpu::default()
     };
-    Ok(Sighting {
+    Ok(ProbeResult {
         flavour: Flavour::Standard,
         version,
-        arch: events_of("arch ").next().unwrap_or(std::env::consts::ARCH).into(),
+        arch: arch.into(),
         gpu: gpu_problem.is_none().then_some(gpu),
         gpu_problem,
         dla_cores: None,
-        files: events_of("file ").map(Into::into).collect(),
+        files,
     })
 }
 
@@ -93,10 +106,10 @@ mod tests {
     #[test]
     fn the_loaded_library_outranks_the_banner() {
         let log = "&&&& RUNNING TensorRT.trtexec [TensorRT v100300] # trtexec\n[1] [I] Compute Capability: 8.7\n[1] [I] SMs: 8\n";
-        let seen = sighting(log, &["symbol tensorrt_version_10_7_0_23".into()]).unwrap();
+        let seen = probe_result(log, &["symbol tensorrt_version_10_7_0_23".into()]).unwrap();
         assert_eq!(seen.version.to_string(), "10.7.0.23");
         assert_eq!(seen.gpu.unwrap().sm_count, Some(8));
-        assert_eq!(sighting(log, &[]).unwrap().version.to_string(), "10.3.0");
+        assert_eq!(probe_result(log, &[]).unwrap().version.to_string(), "10.3.0");
         assert_eq!(banner_version("[TensorRT v101601] [b11] #").unwrap().to_string(), "10.16.1.11");
         assert_eq!(banner_version("[TensorRT v8502] #").unwrap().to_string(), "8.5.2");
     }

@@ -57,13 +57,13 @@ impl Job {
                     },
                 )?;
                 let contended = self.control.is_contended();
-                let is_pinned_down = variant.recipe.workspace_mib.is_some()
+                let has_fixed_inputs = variant.recipe.workspace_mib.is_some()
                     && size_before.is_some()
                     && size_after == size_before
                     && !contended;
                 // TensorRT times a few kinds of layer afresh in every build, and never caches them.
                 let reproducible =
-                    if is_pinned_down { built.layers_timed.map(|count| count == 0) } else { Some(false) };
+                    if has_fixed_inputs { built.layers_timed.map(|count| count == 0) } else { Some(false) };
                 let record = BuildRecord {
                     builder: facts.builder,
                     seconds: started.elapsed().as_millis() as f64 / 1000.0,
