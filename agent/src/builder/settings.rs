@@ -3,7 +3,7 @@
 use super::raw::RawTensor;
 use crate::base::units::MIB;
 use crate::model::plan::Flavour;
-use crate::release::recipe::{Dla, Tactic};
+use crate::release::recipe::{Dla, Recipe, Tactic};
 use crate::release::{NamedFile, Variant, shapes::Shapes};
 use crate::runtime::{Class, is_strongly_typed};
 use serde::Serialize;
@@ -51,6 +51,19 @@ pub fn has_timing_cache(class: &Class) -> bool {
 /// Half of what is spare, in powers of two so that it seldom differs from build to build.
 pub fn default_workspace_mib(spare_bytes: Option<u64>) -> u64 {
     1 << (spare_bytes.unwrap_or(2048 * MIB) / 2 / MIB).clamp(64, 4096).ilog2()
+}
+
+impl TestSettings {
+    /// Without samples so far. A plan that came alone has no recipe.
+    pub fn new(recipe: Option<&Recipe>, plugins: &[NamedFile]) -> Self {
+        let recipe = recipe.cloned().unwrap_or_default();
+        Self {
+            samples: Vec::new(),
+            plugins: plugins.iter().map(plugin_path).collect(),
+            dla_core: recipe.dla.map(|dla| dla.core),
+            shapes: recipe.shapes,
+        }
+    }
 }
 
 impl BuildSettings {

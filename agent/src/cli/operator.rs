@@ -2,7 +2,7 @@
 
 use super::args::{Key, Release};
 use super::output::Output;
-use crate::base::{Bytes, Result};
+use crate::base::{Bytes, Result, text};
 use crate::config::Config;
 use crate::pack;
 use crate::pack::Packer;
@@ -51,32 +51,35 @@ pub fn release(config: &Config, command: Release) -> Result<Output> {
     match command {
         Release::Create { file, name, version, key, out, flags } => {
             let mut packer = Packer { flags: &flags, contents: Default::default() };
-            let manifest =
-                packer.pack(&file, &file.to_string_lossy(), &mut pack::beside(&file), name, Some(version))?;
+            let (shown, siblings) = (file.to_string_lossy(), &mut pack::beside(&file));
+            let (manifest, mut notes) =
+                packer.pack_for(None, &file, &shown, siblings, name, Some(version))?;
             let release = Folder::create(&out, &manifest, &packer.contents, &signing_key(&key)?)?;
             let size = manifest.files().iter().map(|file| file.size).sum();
-            let caveat = if manifest.samples.is_empty() {
-                "\nIt has no --sample, so devices can only run a smoke test."
-            } else {
-                ""
-            };
-            let text = format!(
-                "wrote {} {} ({}) to {}{caveat}",
+            if manifest.samples.is_empty() {
+                notes.say("It has no --sample, so devices can only run a smoke test.");
+            }
+            if !manifest.needs.is_empty() {
+                let needs = text::join(&manifest.needs, ", ");
+                notes.say(format!("It needs {needs}, so a device with Stoker 0.1.0 will refuse it."));
+            }
+            let mut json = json!({
+                "name": manifest.name,
+                "version": manifest.version,
+                "release": release,
+                "size": size,
+                "samples": manifest.samples.len(),
+                "needs": manifest.needs,
+            });
+            notes.add_to(&mut json);
+            let wrote = format!(
+                "wrote {} {} ({}) to {}",
                 manifest.name,
                 manifest.version,
                 Bytes(size),
                 out.display()
             );
-            Output::new(
-                json!({
-                    "name": manifest.name,
-                    "version": manifest.version,
-                    "release": release,
-                    "size": size,
-                    "samples": manifest.samples.len(),
-                }),
-                text,
-            )
+            Output::new(json, text::join([wrote].iter().chain(&notes.sentences), "\n"))
         }
         Release::Sign { release, key } => {
             let key = signing_key(&key)?;

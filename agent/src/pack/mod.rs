@@ -1,5 +1,6 @@
 //! Turns a model file and flags into a manifest, refusing all that can be refused before a build.
 
+pub mod draft;
 pub mod flags;
 mod reference;
 pub mod samples;
@@ -16,8 +17,9 @@ use crate::release::recipe;
 use crate::release::recipe::{Dla, Precision, Recipe};
 use crate::release::shapes;
 use crate::release::supplement::Export;
-use crate::release::variant::Condition;
+use crate::release::variant::{Condition, INFERRED_PREFIX};
 use crate::release::{Manifest, NamedFile, Prebuilt, Variant};
+use draft::{Draft, LocalClasses, Notes};
 use flags::PackFlags;
 use std::path::{Path, PathBuf};
 
@@ -44,7 +46,7 @@ pub struct Packer<'a> {
 }
 
 impl Packer<'_> {
-    /// `shown` is what errors call the file. Without a version, one is made from the content.
+    /// As `pack_for`, for any device and without the notes.
     pub fn pack(
         &mut self,
         path: &Path,
@@ -53,6 +55,19 @@ impl Packer<'_> {
         name: Name,
         version: Option<Name>,
     ) -> Result<Manifest> {
+        self.pack_for(None, path, shown, siblings, name, version).map(|(manifest, _)| manifest)
+    }
+
+    /// `shown` is what errors call the file. Without a version, one is made from the content.
+    pub fn pack_for(
+        &mut self,
+        classes: Option<LocalClasses>,
+        path: &Path,
+        shown: &str,
+        siblings: Siblings,
+        name: Name,
+        version: Option<Name>,
+    ) -> Result<(Manifest, Notes)> {
         let flags = self.flags;
         let (mut variants, mut plans) = (Vec::new(), Vec::new());
         if path.join(Export::FILE).is_file() {
@@ -80,7 +95,7 @@ impl Packer<'_> {
             _ => variant.recipe.precision,
         };
         let loosest = variants.iter().map(precision_of).max().unwrap_or(Precision::Fp16);
-        let mut manifest = Manifest {
+        let manifest = Manifest {
             version: version.clone().unwrap_or_else(|| name.clone()),
             name,
             samples: flags.samples.pack(
@@ -95,6 +110,8 @@ impl Packer<'_> {
             interface_change: flags.interface_change,
             needs: Default::default(),
         };
+        let draft = Draft { manifest, contents: &mut self.contents, notes: Notes::default(), classes };
+        let Draft { mut manifest, notes, .. } = draft;
         if version.is_none() {
             manifest.version = Digest::of_json(&manifest).short().parse()?;
         }
@@ -108,7 +125,7 @@ impl Packer<'_> {
         }
         manifest.check()?;
         // A plan's metadata may nest so deep that no device could read the manifest around it.
-        Manifest::parse(text.as_bytes()).map(|_| manifest)
+        Manifest::parse(text.as_bytes()).map(|_| (manifest, notes))
     }
 
     fn recipe(&mut self, precision: Precision, model: &onnx::Facts) -> Result<Recipe> {
@@ -140,7 +157,7 @@ impl Packer<'_> {
     fn variant(
         &mut self,
         path: &Path,
-        model: onnx::Model,
+        mut model: onnx::Model,
         siblings: Siblings,
         precision: Precision,
     ) -> Result<Variant> {
@@ -174,6 +191,8 @@ impl Packer<'_> {
                 external_data.push(named);
             }
         }
+        // What Stoker inferred travels under these keys, so a model may not bring its own.
+        model.facts.metadata.retain(|key, _| !key.starts_with(INFERRED_PREFIX));
         let recipe = self.recipe(precision, &model.facts)?;
         let variant = Variant {
             when: Vec::new(),

@@ -1,12 +1,13 @@
 //! The bytes behind a manifest that is being made.
 
-use super::NamedFile;
+use super::{NamedFile, Variant};
 use crate::base::{AtPath, Code, FileRef, Result, digest, durable};
 use crate::model;
 use std::collections::BTreeMap;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::{fmt, fs::File};
+use std::{cell::OnceCell, fmt, fs::File};
+use tempfile::TempDir;
 
 /// Where the bytes of a release's file are, before they are copied anywhere.
 pub enum Content {
@@ -52,16 +53,51 @@ impl fmt::Display for Content {
 
 /// The files that a manifest names, by their hashes.
 #[derive(Default)]
-pub struct Contents(BTreeMap<FileRef, Content>);
+pub struct Contents {
+    files: BTreeMap<FileRef, Content>,
+    scratch: OnceCell<TempDir>,
+}
 
 impl Contents {
     pub fn get(&self, file: &FileRef) -> Result<&Content> {
-        self.0.get(file).ok_or_else(|| error!(FileMissing, "no file has the hash {}", file.sha256))
+        self.files.get(file).ok_or_else(|| error!(FileMissing, "no file has the hash {}", file.sha256))
+    }
+
+    /// A folder for files that are made while packing. It lasts as long as these contents do.
+    pub fn scratch(&self) -> Result<&Path> {
+        if let Some(folder) = self.scratch.get() {
+            return Ok(folder.path());
+        }
+        let folder = tempfile::tempdir().at(&std::env::temp_dir())?;
+        Ok(self.scratch.get_or_init(|| folder).path())
+    }
+
+    /// Where a variant's ONNX file lies with its external data beside it, as a downloaded one's do not.
+    pub fn model_path(&self, variant: &Variant) -> Result<PathBuf> {
+        let on_disk = |file| match self.get(file) {
+            Ok(Content::File { path, offset: 0 }) => Some(path),
+            _ => None,
+        };
+        let is_whole = |model: &&PathBuf| {
+            let folder = durable::parent(model);
+            variant.external_data.iter().all(|data| on_disk(&data.file) == Some(&folder.join(&data.path)))
+        };
+        if let Some(model) = on_disk(&variant.onnx).filter(is_whole) {
+            return Ok(model.clone());
+        }
+        let folder = self.scratch()?.join(variant.onnx.sha256.to_string());
+        let model = folder.join("stoker-model.onnx");
+        let data = variant.external_data.iter().map(|data| (&data.file, folder.join(&data.path)));
+        // The model comes last, so a folder that has it is whole.
+        for (file, path) in data.chain([(&variant.onnx, model.clone())]).filter(|_| !model.exists()) {
+            self.get(file)?.copy_to(&path, file)?;
+        }
+        Ok(model)
     }
 
     pub fn add_bytes(&mut self, bytes: Vec<u8>) -> FileRef {
         let file = FileRef::of(&bytes);
-        self.0.insert(file, Content::Memory(bytes));
+        self.files.insert(file, Content::Memory(bytes));
         file
     }
 
@@ -69,7 +105,7 @@ impl Contents {
         super::manifest::check_file_size(path.metadata().at(path)?.len()).at(path)?;
         let content = Content::File { path: path.into(), offset };
         let file = digest::copy_hashing(content.open()?, io::sink()).at(path)?;
-        self.0.insert(file, content);
+        self.files.insert(file, content);
         Ok(file)
     }
 

@@ -10,6 +10,7 @@ keywords!(
     /// One thing that a device must understand to build or test a release as it was meant.
     Feature {
         Task = "task",
+        InputsAlone = "inputs_alone",
         CompactSamples = "compact_samples",
         Fp32Reference = "fp32_reference";
         /// From a newer Stoker.

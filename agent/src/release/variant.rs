@@ -8,6 +8,10 @@ use crate::runtime::Class;
 use serde::{Deserialize, Serialize};
 use std::{cmp::Ordering, fmt, str::FromStr};
 
+/// Begins the keys of a variant's metadata that hold what Stoker inferred. Format 1 has no other place for
+/// that: a device that knows only the first fields refuses any more, but ignores a key that it does not know.
+pub const INFERRED_PREFIX: &str = "stoker.";
+
 /// One way to build a release, for the classes that meet all of `when`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
