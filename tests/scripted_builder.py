@@ -42,7 +42,8 @@ def behave():
 
 
 def probe():
-    gpu = {"name": "Scripted", "compute_capability": "8.7", "memory": script().get("ram_gib", 8) << 30}
+    gpu = {"name": "Scripted", "compute_capability": script().get("capability", "8.7")}
+    gpu.update(memory=script().get("ram_gib", 8) << 30)
     gpu.update(integrated=script().get("integrated", False))
     gpu.update(sm_count=script().get("sm_count", 8), driver=script().get("driver", "12.6"))
     files = [str(here / "stamp"), f"libcudnn.so.{script().get('cudnn', '9.3.0')}"]
@@ -51,6 +52,7 @@ def probe():
 
 
 def build():
+    (here / "build.json").write_text(json.dumps(job))
     note("plugins", f"build {[Path(plugin).read_text() for plugin in job['plugins']]}")
     note("caches", Path("timing.cache").read_text() if Path("timing.cache").exists() else "none")
     behave()

@@ -128,7 +128,7 @@ fn builder_log(bytes: &[u8]) -> bool {
         (diagnose::explain_exit(&text, bytes.last().map(|status| (*status).into())), log::warnings(&text));
     let understood = [
         diagnosis.is_some(),
-        trtexec::output::sighting(&text, &lines).is_ok(),
+        trtexec::output::probe_result(&text, &lines).is_ok(),
         trtexec::output::latencies(bytes).is_ok_and(|times| judge::median(times).is_some()),
         trtexec::output::tensors(bytes).is_ok_and(|tensors| !tensors.is_empty()),
         !judge::layer_precisions(bytes).is_empty(),

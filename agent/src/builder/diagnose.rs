@@ -62,6 +62,7 @@ const CAUSES: &[(Code, &[&str])] = &[
         "optimization profile is invalid", "Cannot find input tensor with name",
         "Static model does not take explicit shapes",
     ]),
+    (OptionUnavailable, &["unsupported by tensor's allowed TensorFormats"]),
     (WorkspaceTooSmall, &["due to insufficient workspace"]),
     (OutOfMemory, &["(out of memory)", "OutOfMemory", "std::bad_alloc", "MemoryError", "Cannot allocate memory"]),
     // An unknown operator is looked up as a plugin; `refine` tells the two apart.
@@ -100,6 +101,7 @@ pub fn outlook(cause: Code) -> (bool, &'static str) {
         PluginMissing => (false, "add the plugin library with --plugin"),
         VersionMismatch | GpuMismatch | PlanUnreadable => (false, "build the engine here, from ONNX"),
         ShapesMissing | ShapesInvalid => (false, "give each open input a correct --shape"),
+        OptionUnavailable => (false, "this TensorRT lacks that type in that layout; choose another format"),
         WorkspaceTooSmall => (false, "raise --workspace"),
         UnsupportedOperator => (false, "export the model with an opset and operators that this TensorRT has"),
         CalibrationMissing => {

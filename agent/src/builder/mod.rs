@@ -2,6 +2,7 @@
 
 pub mod diagnose;
 mod event;
+mod io_format;
 pub mod log;
 mod operators;
 pub mod probe;
@@ -79,6 +80,9 @@ pub struct ProbedGpu {
 pub struct BuildResult {
     /// Those whose timings the cache did not have. trtexec does not say.
     pub layers_timed: Option<u64>,
+    /// What Stoker inferred, and this builder could not be told.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 /// What an engine did, before anyone has judged it.

@@ -2,9 +2,11 @@
 
 use super::event::Event;
 use super::raw::RawTensor;
-use super::{BuildResult, BuildSettings, Builder, ProbeResult, TestRun, TestSettings, WorkFolder, diagnose};
+use super::{
+    BuildResult, BuildSettings, Builder, ProbeResult, TestRun, TestSettings, WorkFolder, diagnose, io_format,
+};
 use crate::base::{Result, document, text};
-use crate::model::tensor::Interface;
+use crate::model::{npy, tensor::Interface};
 use crate::runtime::Class;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{collections::BTreeMap, path::PathBuf};
@@ -15,12 +17,13 @@ macro_rules! embed {
     };
 }
 
-const WORKER: [(&str, &str); 9] = embed!(
+const WORKER: [(&str, &str); 10] = embed!(
     "__init__.py",
     "__main__.py",
     "bindings.py",
     "build.py",
     "checkpoints.py",
+    "constraints.py",
     "driver.py",
     "engines.py",
     "probe.py",
@@ -79,9 +82,16 @@ impl Builder for Python {
             latencies_ms: Vec<f64>,
             interface: Interface,
         }
-        let report: Report = self.work(work_folder, "verify", settings, &mut |_| {})?;
+        let folder = work_folder.folder();
+        let report: Report =
+            self.work(work_folder, "verify", &settings.in_engine_formats(folder)?, &mut |_| {})?;
+        let tensor = |name: &str, raw: RawTensor| {
+            let Some(format) = settings.io.get(name) else { return raw.read(folder) };
+            let bytes = text::read_bytes(&folder.join(raw.file), npy::SIZE_LIMIT)?;
+            io_format::rescale(format, io_format::in_row_order(format.layout, raw.dtype, raw.shape, &bytes)?)
+        };
         let read = |outputs: BTreeMap<String, RawTensor>| {
-            outputs.into_iter().map(|(name, raw)| Ok((name, raw.read(work_folder.folder())?))).collect()
+            outputs.into_iter().map(|(name, raw)| tensor(&name, raw).map(|tensor| (name, tensor))).collect()
         };
         let outputs = report.outputs.into_iter().map(read).collect::<Result<_>>()?;
         Ok(TestRun { outputs, latencies_ms: report.latencies_ms, interface: Some(report.interface) })

@@ -1,13 +1,15 @@
 //! A recipe, translated for one TensorRT. What that version cannot honour is refused, never dropped.
 
-use super::raw::RawTensor;
-use crate::base::units::MIB;
-use crate::model::plan::Flavour;
-use crate::release::recipe::{Dla, Recipe, Tactic};
-use crate::release::{NamedFile, Variant, shapes::Shapes};
+use super::{io_format, raw::RawTensor};
+use crate::base::{Result, durable::scratch, units::MIB};
+use crate::model::{plan::Flavour, tensor::Interface};
+use crate::release::io_format::IoFormats;
+use crate::release::recipe::{Dla, LayerPrecision, Recipe, Tactic};
+use crate::release::{NamedFile, Variant, shapes::Profile};
 use crate::runtime::{Class, is_strongly_typed};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 pub const ONNX: &str = "model/stoker-model.onnx";
 pub const CALIBRATION: &str = "calibration.cache";
@@ -20,7 +22,19 @@ pub struct BuildSettings {
     pub fp16: bool,
     pub int8: bool,
     pub calibration: Option<&'static str>,
-    pub shapes: Shapes,
+    /// Empty for a model of fixed shapes.
+    pub profiles: Vec<Profile>,
+    pub io: IoFormats,
+    /// trtexec takes formats by their place in this.
+    #[serde(skip)]
+    pub interface: Interface,
+    /// What was asked for, and what was inferred.
+    pub layer_precisions: BTreeMap<String, LayerPrecision>,
+    /// Nobody asked for any of them, so they must not stop a build.
+    #[serde(skip)]
+    pub precisions_are_inferred: bool,
+    pub no_tf32: bool,
+    pub sparsity: bool,
     pub workspace_mib: u64,
     pub dla: Option<Dla>,
     pub plugins: Vec<String>,
@@ -36,7 +50,9 @@ pub struct TestSettings {
     pub samples: Vec<BTreeMap<String, RawTensor>>,
     pub plugins: Vec<String>,
     pub dla_core: Option<u32>,
-    pub shapes: Shapes,
+    pub profiles: Vec<Profile>,
+    #[serde(skip)]
+    pub io: IoFormats,
 }
 
 pub fn plugin_path(plugin: &NamedFile) -> String {
@@ -53,6 +69,10 @@ pub fn default_workspace_mib(spare_bytes: Option<u64>) -> u64 {
     1 << (spare_bytes.unwrap_or(2048 * MIB) / 2 / MIB).clamp(64, 4096).ilog2()
 }
 
+fn profiles(recipe: &Recipe) -> Vec<Profile> {
+    recipe.profiles().into_iter().filter(|profile| *profile != Profile::default()).collect()
+}
+
 impl TestSettings {
     /// Without samples so far. A plan that came alone has no recipe.
     pub fn new(recipe: Option<&Recipe>, plugins: &[NamedFile]) -> Self {
@@ -61,8 +81,21 @@ impl TestSettings {
             samples: Vec::new(),
             plugins: plugins.iter().map(plugin_path).collect(),
             dla_core: recipe.dla.map(|dla| dla.core),
-            shapes: recipe.shapes,
+            profiles: profiles(&recipe),
+            io: recipe.io,
         }
+    }
+
+    /// The same test, with its samples in the types and layouts that the engine takes.
+    pub(super) fn in_engine_formats(&self, folder: &Path) -> Result<Self> {
+        let mut settings = self.clone();
+        for (name, input) in settings.samples.iter_mut().flatten() {
+            let Some(format) = self.io.get(name) else { continue };
+            let (dtype, bytes) = io_format::encode(format, input.clone().read(folder)?)?;
+            (input.dtype, input.file) = (dtype, format!("{}-formatted", input.file).parse()?);
+            scratch::write(&folder.join(&input.file), &bytes)?;
+        }
+        Ok(settings)
     }
 }
 
@@ -71,6 +104,7 @@ impl BuildSettings {
         let recipe = &variant.recipe;
         let strongly_typed = is_strongly_typed(class);
         let excluded = recipe.exclude_tactics.iter().chain(also_excluded).copied();
+        let kept = recipe.keep_fp32.iter().map(|node| (node.clone(), LayerPrecision::Fp32));
         Self {
             onnx: ONNX,
             strongly_typed,
@@ -78,7 +112,16 @@ impl BuildSettings {
             // Quantise nodes are refused without the flag.
             int8: !strongly_typed && (recipe.precision.allows_int8() || variant.model.is_quantised()),
             calibration: recipe.calibration.map(|_| CALIBRATION),
-            shapes: recipe.shapes.clone(),
+            profiles: profiles(recipe),
+            io: recipe.io.clone(),
+            interface: variant.model.interface.clone(),
+            layer_precisions: kept
+                .chain(recipe.layer_precisions.clone())
+                .filter(|_| !strongly_typed)
+                .collect(),
+            precisions_are_inferred: recipe.layer_precisions.is_empty(),
+            no_tf32: recipe.no_tf32,
+            sparsity: recipe.sparsity,
             workspace_mib: recipe.workspace_mib.unwrap_or_else(|| default_workspace_mib(spare_bytes)),
             dla: recipe.dla,
             plugins: recipe.plugins.iter().map(plugin_path).collect(),

@@ -93,16 +93,20 @@ impl<'a> WorkFolder<'a> {
         drop(command);
         let child = spawned.map_err(|cause| error!(RuntimeBroken, "cannot run {launcher}: {cause}"))?;
 
-        let mut status = None;
+        let (mut status, mut refusal) = (None, None);
         self.follow(output, &mut |line| match line.strip_prefix(event::PREFIX) {
             Some(event) if let Some(Event::Exit(code)) = Event::parse(event) => status = Some(code),
+            Some(event) if let Some(Event::Refusal(error)) = Event::parse(event) => refusal = Some(error),
             Some(event) => on_event(event),
             None => self.log.borrow_mut().push(line),
         });
         self.control.attach(None);
         reap(child);
         self.control.check()?;
-        if status == Some(0) { Ok(()) } else { Err(diagnose::explain_exit(&self.log(), status)) }
+        if status == Some(0) {
+            return Ok(());
+        }
+        Err(refusal.unwrap_or_else(|| diagnose::explain_exit(&self.log(), status)))
     }
 
     fn follow(&self, mut output: PipeReader, on_line: &mut dyn FnMut(&str)) {

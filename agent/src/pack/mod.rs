@@ -1,26 +1,26 @@
 //! Turns a model file and flags into a manifest, refusing all that can be refused before a build.
 
+mod calibration;
 pub mod draft;
 pub mod flags;
+mod io_formats;
+mod layer_precisions;
+mod model_faults;
+mod profiles;
+mod recipe;
 mod reference;
 pub mod samples;
 pub(crate) mod trtexec_flags;
 
 use crate::base::document::{Document, SIZE_LIMIT};
-use crate::base::units::MIB;
-use crate::base::{AtPath, Bytes, Code, Digest, Name, RelativePath, Result, durable, text};
-use crate::model;
-use crate::model::plan::PlanFile;
-use crate::model::{ModelFile, onnx};
-use crate::release::contents::Contents;
-use crate::release::recipe;
-use crate::release::recipe::{Dla, Precision, Recipe};
-use crate::release::shapes;
-use crate::release::supplement::Export;
+use crate::base::{AtPath, Bytes, Code, Digest, Name, RelativePath, Result, durable};
+use crate::model::{self, ModelFile, onnx, plan::PlanFile};
+use crate::release::recipe::Precision;
 use crate::release::variant::{Condition, INFERRED_PREFIX};
-use crate::release::{Manifest, NamedFile, Prebuilt, Variant};
+use crate::release::{Manifest, NamedFile, Prebuilt, Variant, contents::Contents, supplement::Export};
 use draft::{Draft, LocalClasses, Notes};
 use flags::PackFlags;
+use recipe::Target;
 use std::path::{Path, PathBuf};
 
 /// Finds a model's external data on this machine.
@@ -78,11 +78,11 @@ impl Packer<'_> {
                     plans.push(self.plan(path, &plan).map_err(|error| error.about(shown))?)
                 }
                 ModelFile::Onnx(model) => {
-                    let precision = flags.precision.unwrap_or_default();
-                    let main =
-                        self.variant(path, model, siblings, precision).map_err(|error| error.about(shown))?;
+                    let precision = flags.chosen_precision().unwrap_or_default();
+                    let target = Target { path, when: Vec::new(), precision };
+                    let main = self.variant(target, model, siblings).map_err(|error| error.about(shown))?;
                     for spec in &flags.variant {
-                        variants.push(self.other_variant(spec, &main)?);
+                        variants.push(self.other_variant(spec, &main, path)?);
                     }
                     variants.push(main);
                 }
@@ -112,6 +112,10 @@ impl Packer<'_> {
         };
         let draft = Draft { manifest, contents: &mut self.contents, notes: Notes::default(), classes };
         let Draft { mut manifest, notes, .. } = draft;
+        for variant in &mut manifest.variants {
+            calibration::add_io_scales(variant, &self.contents)?;
+        }
+        manifest.needs.extend(manifest.features_used());
         if version.is_none() {
             manifest.version = Digest::of_json(&manifest).short().parse()?;
         }
@@ -128,39 +132,9 @@ impl Packer<'_> {
         Manifest::parse(text.as_bytes()).map(|_| (manifest, notes))
     }
 
-    fn recipe(&mut self, precision: Precision, model: &onnx::Facts) -> Result<Recipe> {
-        let flags = self.flags;
-        let mut calibration = None;
-        // With variants, the cache may be meant for only some of them.
-        let wanted = flags.variant.is_empty() || (precision.allows_int8() && !model.is_quantised());
-        if let Some(path) = flags.calibration_cache.as_ref().filter(|_| wanted) {
-            let cache =
-                text::read(path, 64 * MIB).map_err(|error| error.with_code(Code::CalibrationMissing))?;
-            calibration = Some(self.contents.add_bytes(recipe::clean_calibration(&cache).at(path)?.into()));
-        }
-        let mut shapes = flags.shapes.parse()?;
-        shapes::check(&shapes, &model.interface)?;
-        // trtexec refuses even the right shape for a fixed input.
-        shapes.retain(|name, _| model.interface.input(name).is_some_and(|input| input.is_open()));
-        Ok(Recipe {
-            precision,
-            shapes,
-            workspace_mib: flags.workspace,
-            dla: flags.dla.map(|core| Dla { core, gpu_fallback: flags.gpu_fallback }),
-            plugins: self.contents.add_named(&flags.plugin)?,
-            calibration,
-            optimization_level: flags.optimization_level,
-            exclude_tactics: flags.exclude_tactics.iter().copied().collect(),
-        })
-    }
-
-    fn variant(
-        &mut self,
-        path: &Path,
-        mut model: onnx::Model,
-        siblings: Siblings,
-        precision: Precision,
-    ) -> Result<Variant> {
+    fn variant(&mut self, target: Target, mut model: onnx::Model, siblings: Siblings) -> Result<Variant> {
+        let path = target.path;
+        model_faults::check(&model.facts, !self.flags.plugin.is_empty())?;
         if path.metadata().at(path)?.len() > onnx::FILE_SIZE_LIMIT {
             fail!(
                 TooLarge,
@@ -193,19 +167,20 @@ impl Packer<'_> {
         }
         // What Stoker inferred travels under these keys, so a model may not bring its own.
         model.facts.metadata.retain(|key, _| !key.starts_with(INFERRED_PREFIX));
-        let recipe = self.recipe(precision, &model.facts)?;
-        let variant = Variant {
-            when: Vec::new(),
+        let recipe = recipe::make(self.flags, &target, &model.facts, &mut self.contents)?;
+        let mut variant = Variant {
+            when: target.when,
             onnx: self.contents.add_file(path, 0)?,
             external_data,
             model: model.facts,
             recipe,
         };
+        calibration::add_io_scales(&mut variant, &self.contents)?;
         variant.check().map(|()| variant)
     }
 
     /// `onnx=` comes last and takes the rest, so that a path may hold commas.
-    fn other_variant(&mut self, spec: &str, main: &Variant) -> Result<Variant> {
+    fn other_variant(&mut self, spec: &str, main: &Variant, main_path: &Path) -> Result<Variant> {
         let (settings, file) = spec
             .split_once("onnx=")
             .map_or((spec, None), |(before, file)| (before, Some(Path::new(file.trim()))));
@@ -219,18 +194,17 @@ impl Packer<'_> {
         if when.is_empty() {
             fail!(BadArguments, "--variant {spec:?} needs a condition first, such as tensorrt<8.4");
         }
-        let variant = match file.map(|path| (path, model::read(path).at(path))) {
-            None => Variant { recipe: self.recipe(precision, &main.model)?, ..main.clone() },
-            Some((path, file)) => match file? {
-                ModelFile::Onnx(model) => self.variant(path, model, &mut beside(path), precision).at(path)?,
-                ModelFile::Plan(_) => fail!(
-                    BadArguments,
-                    "{} is a plan; add it with `stoker release supplement`",
-                    path.display()
-                ),
-            },
+        let target = Target { path: file.unwrap_or(main_path), when, precision };
+        let Some(path) = file else {
+            let recipe = recipe::make(self.flags, &target, &main.model, &mut self.contents)?;
+            return Ok(Variant { when: target.when, recipe, ..main.clone() });
         };
-        Ok(Variant { when, ..variant })
+        match model::read(path).at(path)? {
+            ModelFile::Onnx(model) => self.variant(target, model, &mut beside(path)).at(path),
+            ModelFile::Plan(_) => {
+                fail!(BadArguments, "{} is a plan; add it with `stoker release supplement`", path.display())
+            }
+        }
     }
 
     fn plan(&mut self, path: &Path, plan: &PlanFile) -> Result<Prebuilt> {

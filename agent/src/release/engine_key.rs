@@ -3,9 +3,10 @@
 //! Stored engines and exports hold it, so an upgrade must never change it. Its text is therefore written here,
 //! field by field, and follows no type's serialisation. A later field counts only where it is used.
 
+use super::io_format::IoFormat;
 use super::manifest::NamedFile;
 use super::recipe::Recipe;
-use super::shapes::{ShapeRange, Shapes};
+use super::shapes::{Profile, ShapeRange, Shapes};
 use crate::base::{Digest, FileRef, text};
 use crate::runtime::{Class, ClassGpu};
 use serde_json::json;
@@ -56,6 +57,13 @@ fn recipe(recipe: &Recipe) -> String {
         calibration,
         optimization_level,
         exclude_tactics,
+        keep_fp32,
+        layer_precisions,
+        shape_values,
+        further_profiles,
+        io,
+        no_tf32,
+        sparsity,
     } = recipe;
     let always = [
         ("precision", plain(precision)),
@@ -72,7 +80,27 @@ fn recipe(recipe: &Recipe) -> String {
         ("optimization_level", plain(optimization_level)),
         ("exclude_tactics", plain(exclude_tactics)),
     ];
-    object(always)
+    let profile = |Profile { shapes, values }: &Profile| {
+        object([("shapes", ranges(shapes)), ("values", ranges(values))])
+    };
+    let format = |IoFormat { io_type, layout, scale }: &IoFormat| {
+        object([
+            ("type", plain(io_type)),
+            ("layout", plain(layout)),
+            ("scale", plain(scale.map(f32::to_bits))),
+        ])
+    };
+    let later = [
+        ("keep_fp32", plain(keep_fp32)),
+        ("layer_precisions", object(layer_precisions.iter().map(|(node, wanted)| (&**node, plain(wanted))))),
+        ("shape_values", ranges(shape_values)),
+        ("further_profiles", list(further_profiles.iter().map(profile))),
+        ("io", object(io.iter().map(|(name, its)| (&**name, format(its))))),
+        ("no_tf32", plain(no_tf32)),
+        ("sparsity", plain(sparsity)),
+    ];
+    let used = later.into_iter().filter(|(_, value)| !matches!(&**value, "[]" | "{}" | "false"));
+    object(always.into_iter().chain(used))
 }
 
 fn class(Class { gpu, arch, flavour, tensorrt }: &Class) -> String {

@@ -9,6 +9,12 @@ use std::collections::BTreeSet;
 keywords!(
     /// One thing that a device must understand to build or test a release as it was meant.
     Feature {
+        ShapeValues = "shape_values",
+        Profiles = "profiles",
+        IoFormats = "io_formats",
+        LayerPrecisions = "layer_precisions",
+        NoTf32 = "no_tf32",
+        Sparsity = "sparsity",
         Task = "task",
         InputsAlone = "inputs_alone",
         CompactSamples = "compact_samples",

@@ -158,7 +158,7 @@ impl Folder {
         let class =
             export.plan.class.clone().ok_or_else(|| error!(BadDocument, "the export states no class"))?;
         let same_model = match manifest.variant_for(&class) {
-            Some(variant) => Some(variant.engine_key(&class)) == export.key,
+            Some(variant) => export.key.is_some_and(|key| variant.has_key(key, &class)),
             None => (&manifest.name, &manifest.version) == (&export.name, &export.version),
         };
         if !same_model {

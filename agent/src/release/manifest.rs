@@ -31,6 +31,7 @@ pub struct Manifest {
     pub max_latency_ms: Option<f64>,
     /// Its inputs or outputs differ from the last version's on purpose.
     pub interface_change: bool,
+    /// At least `features_used`. With any, the release is in format 2.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub needs: BTreeSet<Feature>,
 }
@@ -97,6 +98,11 @@ impl Manifest {
         self.variants.iter().find(|variant| variant.when.iter().all(|condition| condition.holds(class)))
     }
 
+    /// What `needs` must list, going by the content.
+    pub fn features_used(&self) -> BTreeSet<Feature> {
+        self.variants.iter().flat_map(|variant| variant.recipe.needs()).collect()
+    }
+
     /// What every device needs, whichever engine it takes.
     pub fn common_files(&self) -> impl Iterator<Item = FileRef> {
         contents(&self.side_files).chain(self.samples.iter().flat_map(Sample::files))
@@ -109,8 +115,7 @@ impl Manifest {
 
     /// The model itself, without the recipe or anything that goes with it.
     pub fn model_files(&self) -> BTreeSet<FileRef> {
-        let variants =
-            self.variants.iter().flat_map(|variant| contents(&variant.external_data).chain([variant.onnx]));
+        let variants = self.variants.iter().flat_map(Variant::given_files);
         variants.chain(self.plans.iter().map(|plan| plan.file)).collect()
     }
 }
@@ -132,6 +137,9 @@ impl Document for Manifest {
     fn check(&self) -> Result<()> {
         if self.variants.is_empty() && self.plans.is_empty() {
             fail!(BadDocument, "the release holds neither an ONNX model nor a plan");
+        }
+        if let Some(unlisted) = self.features_used().difference(&self.needs).next() {
+            fail!(BadDocument, "the release uses {unlisted}, and does not list it under `needs`");
         }
         self.files().iter().try_for_each(|file| check_file_size(file.size))?;
         self.samples.iter().try_for_each(Sample::check)?;

@@ -4,6 +4,7 @@ pub mod contents;
 mod engine_key;
 pub mod features;
 pub mod folder;
+pub mod io_format;
 pub mod keys;
 pub mod manifest;
 pub mod recipe;

@@ -1,7 +1,8 @@
 //! Shape profiles: reading them from flags, and checking them against a model.
 
 use crate::base::{Result, text};
-use crate::model::tensor::{Interface, TensorSpec};
+use crate::model::onnx::graph::shape_tensor_length;
+use crate::model::tensor::{Interface, Tensor, TensorSpec};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -23,6 +24,59 @@ impl ShapeRange {
         [self.min.len(), self.max.len()] == [shape.len(); 2]
             && shape.iter().zip(&self.min).zip(&self.max).all(within)
     }
+}
+
+/// An optimisation profile: the ranges of inputs for which one set of kernels is chosen.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Profile {
+    pub shapes: Shapes,
+    /// For shape tensors, whose values set a shape inside the model. The range is of each element.
+    pub values: Shapes,
+}
+
+impl Profile {
+    /// Shapes and values together, as trtexec takes them.
+    pub fn ranges(&self) -> impl Iterator<Item = (&String, &ShapeRange)> {
+        self.shapes.iter().chain(&self.values)
+    }
+
+    /// `sizes` has each input's shape, or for a shape tensor its values.
+    pub fn admits(&self, sizes: &BTreeMap<String, Vec<u64>>) -> bool {
+        self.ranges().all(|(name, range)| sizes.get(name).is_none_or(|sizes| range.contains(sizes)))
+    }
+
+    pub(crate) fn check(&self, interface: &Interface) -> Result<()> {
+        for (name, range) in &self.values {
+            let input = find_input(interface, name)?;
+            let Some(length) = shape_tensor_length(input) else {
+                fail!(
+                    ShapesInvalid,
+                    "the input {input} is no short list of integers, so it takes --shape, not values"
+                );
+            };
+            if range.opt.len() != length {
+                fail!(
+                    ShapesInvalid,
+                    "the input {input} takes {length} values; use {}",
+                    values_example(name, length)
+                );
+            }
+            if !range.contains(&range.opt) || range.max.iter().any(|value| *value > i32::MAX as u64) {
+                fail!(ShapesInvalid, "the values of {name:?} must rise from min to opt to max, up to 2^31");
+            }
+        }
+        check(&self.shapes, interface)
+    }
+}
+
+/// A shape tensor's values. A negative one lies in no range.
+pub fn values_of(tensor: &Tensor) -> Vec<u64> {
+    tensor.values().map(|value| if value < 0.0 { u64::MAX } else { value as u64 }).collect()
+}
+
+pub(crate) fn values_example(name: &str, length: usize) -> String {
+    format!("--shape-values {}={}", text::excerpt(name), vec!["MIN..MAX"; length].join("x"))
 }
 
 /// `--shape`, and trtexec's ways to say the same.
@@ -108,15 +162,16 @@ fn example(input: &TensorSpec) -> String {
     format!("--shape {}={}", text::excerpt(&input.name), text::join(sizes, "x"))
 }
 
+fn find_input<'a>(interface: &'a Interface, name: &str) -> Result<&'a TensorSpec> {
+    interface.input(name).ok_or_else(|| {
+        let inputs = text::join(&interface.inputs, "; ");
+        error!(ShapesInvalid, "the model has no input {name:?}; its inputs are: {inputs}")
+    })
+}
+
 pub fn check(shapes: &Shapes, interface: &Interface) -> Result<()> {
     for (name, range) in shapes {
-        let Some(input) = interface.input(name) else {
-            fail!(
-                ShapesInvalid,
-                "the model has no input {name:?}; its inputs are: {}",
-                text::join(&interface.inputs, "; ")
-            );
-        };
+        let input = find_input(interface, name)?;
         if !range.contains(&range.opt) || range.max.iter().any(|size| *size == 0 || *size > i32::MAX as u64) {
             fail!(
                 ShapesInvalid,

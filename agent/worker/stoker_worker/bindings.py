@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import json
 import os
 from typing import Any, Callable, Dict, List, Optional
 
@@ -10,6 +11,14 @@ Json = Dict[str, Any]
 
 class Failure(Exception):
     """Worded like trtexec, so that one diagnosis reads both builders."""
+
+
+class Refusal(Failure):
+    """A failure whose cause the worker knows, with Stoker's code for it."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        announce("refusal " + json.dumps({"code": code, "message": message}))
 
 
 def say(line: str) -> None:
@@ -29,6 +38,10 @@ def load() -> Any:
             if not (isinstance(error, ModuleNotFoundError) and error.name == name):
                 raise Failure(f"Unable to load library: {name}: {error}") from error
     raise Failure("Unable to load library: this Python has neither tensorrt nor tensorrt_rtx")
+
+
+def data_type(trt: Any, name: str) -> Any:
+    return getattr(trt.DataType, {"fp32": "FLOAT", "fp16": "HALF"}.get(name, name.upper()))
 
 
 def make_logger(trt: Any, on_verbose: Optional[Callable[[str], None]] = None) -> Any:

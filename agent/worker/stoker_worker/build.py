@@ -1,9 +1,9 @@
 """Builds ./model.plan. The daemon has already refused what this version cannot honour."""
 
-from typing import Any, Optional
+from typing import Any, List
 
-from . import bindings
-from .bindings import Failure, Json
+from . import bindings, constraints
+from .bindings import Failure, Json, Refusal
 from .checkpoints import Checkpoints
 
 
@@ -44,17 +44,43 @@ def cached_calibrator(trt: Any, path: str) -> Any:
     return Calibrator()
 
 
-def add_profile(builder: Any, config: Any, shapes: Json) -> Optional[Any]:
-    if not shapes:
-        return None
+def add_profile(builder: Any, config: Any, wanted: Json) -> Any:
     profile = builder.create_optimization_profile()
-    for name, sizes in shapes.items():
-        try:
-            profile.set_shape(name, sizes["min"], sizes["opt"], sizes["max"])
-        except (RuntimeError, ValueError) as error:
-            raise Failure(f"Required optimization profile is invalid: {name}: {error}") from error
+    for set_range, ranges in ((profile.set_shape, wanted["shapes"]), (profile.set_shape_input, wanted["values"])):
+        for name, bounds in ranges.items():
+            try:
+                set_range(name, bounds["min"], bounds["opt"], bounds["max"])
+            except (RuntimeError, ValueError) as error:
+                raise Failure(f"Required optimization profile is invalid: {name}: {error}") from error
     config.add_optimization_profile(profile)
     return profile
+
+
+def inputs_of(network: Any) -> List[Any]:
+    return [network.get_input(index) for index in range(network.num_inputs)]
+
+
+def set_io_formats(trt: Any, network: Any, formats: Json) -> None:
+    for tensor in inputs_of(network) + [network.get_output(index) for index in range(network.num_outputs)]:
+        wanted = formats.get(tensor.name)
+        if wanted is None:
+            continue
+        if wanted["type"]:
+            tensor.dtype = bindings.data_type(trt, wanted["type"])
+        if wanted["scale"]:
+            tensor.set_dynamic_range(-127 * wanted["scale"], 127 * wanted["scale"])
+        layout = "LINEAR" if wanted["layout"] == "chw" else wanted["layout"].upper()
+        tensor.allowed_formats = 1 << int(getattr(trt.TensorFormat, layout))
+
+
+def explain_failure(network: Any, job: Json) -> Failure:
+    """Only TensorRT knows for certain which inputs are shape tensors."""
+    given = job["profiles"][0]["values"] if job["profiles"] else {}
+    for tensor in inputs_of(network):
+        if tensor.is_shape_tensor and tensor.name not in given:
+            advice = f"add --shape-values {tensor.name}=MIN..MAXx…, with a range for each of its elements"
+            return Refusal("shapes_missing", f"the values of the input {tensor.name} set a shape; {advice}")
+    return Failure("Engine could not be created from network")
 
 
 def configure(trt: Any, config: Any, job: Json) -> None:
@@ -67,6 +93,10 @@ def configure(trt: Any, config: Any, job: Json) -> None:
         config.set_flag(trt.BuilderFlag.FP16)
     if job["int8"]:
         config.set_flag(trt.BuilderFlag.INT8)
+    if job["no_tf32"]:
+        config.clear_flag(trt.BuilderFlag.TF32)
+    if job["sparsity"]:
+        config.set_flag(trt.BuilderFlag.SPARSE_WEIGHTS)
     if job["dla"]:
         config.default_device_type = trt.DeviceType.DLA
         config.DLA_core = job["dla"]["core"]
@@ -102,12 +132,15 @@ def run(job: Json) -> Json:
 
     config = builder.create_builder_config()
     configure(trt, config, job)
-    profile = add_profile(builder, config, job["shapes"])
+    if job["layer_precisions"]:
+        constraints.apply(trt, network, config, job["layer_precisions"])
+    set_io_formats(trt, network, job["io"])
+    profiles = [add_profile(builder, config, profile) for profile in job["profiles"]]
     if job["calibration"]:
         calibrator = cached_calibrator(trt, job["calibration"])
         config.int8_calibrator = calibrator
-        if profile is not None:
-            config.set_calibration_profile(profile)
+        if profiles:
+            config.set_calibration_profile(profiles[0])
     if job["timing_cache"]:
         checkpoints.attach(config)
 
@@ -118,7 +151,7 @@ def run(job: Json) -> Json:
         engine = builder.build_engine(network, config)
         plan = None if engine is None else engine.serialize()
     if plan is None:
-        raise Failure("Engine could not be created from network")
+        raise explain_failure(network, job)
     try:
         checkpoints.save()
         with open("model.plan", "wb") as target:

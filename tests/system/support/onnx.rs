@@ -93,3 +93,31 @@ impl Onnx {
         [number(1, 8), nested(7, graph.concat()), nested(8, number(2, 13)), metadata].concat()
     }
 }
+
+/// Any small graph without weights. A tensor is `name:type:1x3xN` with ONNX's number for the type, and a node is
+/// `name Operator input,input output`.
+pub fn graph(inputs: &[&str], nodes: &[&str], outputs: &[&str]) -> Vec<u8> {
+    let tensor = |field: u64, spec: &str| {
+        let parts: Vec<_> = spec.split(':').collect();
+        let dimension = |size: &str| nested(1, size.parse().map_or(nested(2, size), |size| number(1, size)));
+        let shape =
+            parts.get(2).map(|sizes| nested(2, sizes.split('x').flat_map(dimension).collect::<Vec<_>>()));
+        let kind = [number(1, parts[1].parse().unwrap()), shape.unwrap_or_default()].concat();
+        nested(field, [nested(1, parts[0]), nested(2, nested(1, kind))].concat())
+    };
+    let node = |spec: &&str| {
+        let [name, operator, inputs, output] = spec.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("{spec}")
+        };
+        let (domain, operator) = operator.split_once("::").unwrap_or(("", operator));
+        let inputs = inputs.split(',').flat_map(|input| nested(1, input)).collect();
+        nested(
+            1,
+            [inputs, nested(2, output), nested(3, name), nested(4, operator), nested(7, domain)].concat(),
+        )
+    };
+    let graph = (nodes.iter().flat_map(node).chain(nested(2, "graph")))
+        .chain(inputs.iter().flat_map(|spec| tensor(11, spec)))
+        .chain(outputs.iter().flat_map(|spec| tensor(12, spec)));
+    [number(1, 8), nested(7, graph.collect::<Vec<_>>()), nested(8, number(2, 13))].concat()
+}

@@ -1,9 +1,13 @@
 //! The builder that drives `trtexec`, for runtimes without Python bindings.
 
+mod constraints;
 mod flags;
 pub mod output;
+mod runs;
 
-use super::{BuildResult, BuildSettings, Builder, ProbeResult, TestRun, TestSettings, WorkFolder, diagnose};
+use super::{
+    BuildResult, BuildSettings, Builder, ProbeResult, TestRun, TestSettings, WorkFolder, diagnose, io_format,
+};
 use crate::base::{Code, Result, text};
 use crate::runtime::Class;
 use std::path::{Path, PathBuf};
@@ -39,9 +43,10 @@ impl Builder for Trtexec {
         checkpoint: &mut dyn FnMut(),
     ) -> Result<BuildResult> {
         work_folder.control.report("building", 0, None);
-        self.run(work_folder, &flags::build(&class.tensorrt, settings)?)?;
+        let (constraints, warning) = constraints::flags(&class.tensorrt, settings)?;
+        self.run(work_folder, &[flags::build(&class.tensorrt, settings)?, constraints].concat())?;
         checkpoint();
-        Ok(BuildResult::default())
+        Ok(BuildResult { layers_timed: None, warnings: Vec::from_iter(warning) })
     }
 
     fn test(&self, work_folder: &WorkFolder, class: &Class, settings: &TestSettings) -> Result<TestRun> {
@@ -51,14 +56,22 @@ impl Builder for Trtexec {
                 _ => error!(SaveFailed, "trtexec passed, but did not write {name}"),
             })
         };
-        let mut run = TestRun::default();
-        for number in 0..settings.samples.len().max(1) {
-            self.run(work_folder, &flags::test(&class.tensorrt, settings, number)?)?;
-            run.latencies_ms = output::latencies(&export(flags::TIMES)?)?;
-            if !settings.samples.is_empty() {
-                run.outputs.push(output::tensors(&export(&flags::outputs_file(number))?)?);
+        let runs = runs::plan(settings, work_folder.folder())?;
+        let settings = &settings.in_engine_formats(work_folder.folder())?;
+        // trtexec undoes an output's layout by itself.
+        let rescale = |(name, tensor)| match settings.io.get(&name) {
+            Some(format) => Ok((name, io_format::rescale(format, tensor)?)),
+            None => Ok((name, tensor)),
+        };
+        let mut result = TestRun::default();
+        for run in runs {
+            self.run(work_folder, &flags::test(&class.tensorrt, settings, &run)?)?;
+            result.latencies_ms = output::latencies(&export(flags::TIMES)?)?;
+            if let Some(number) = run.sample {
+                let outputs = output::tensors(&export(&flags::outputs_file(number))?)?;
+                result.outputs.push(outputs.into_iter().map(rescale).collect::<Result<_>>()?);
             }
         }
-        Ok(run)
+        Ok(result)
     }
 }

@@ -24,9 +24,6 @@ fn symbol_version(symbol: &str) -> Option<Version> {
     symbol.strip_prefix("tensorrt_version_")?.replace('_', ".").parse().ok()
 }
 
-#[doc(hidden)]
-pub use probe_result as sighting;
-
 /// `events` are the lines that `probe-trtexec.sh` adds.
 pub fn probe_result(log: &str, events: &[String]) -> Result<ProbeResult> {
     let (mut from_symbol, mut arch, mut files) = (None, std::env::consts::ARCH, Vec::new());

@@ -10,7 +10,7 @@ use crate::model::plan::PlanFile;
 use crate::records::Engine;
 use crate::records::PLAN;
 use crate::records::engine::BuildRecord;
-use crate::release::Variant;
+use crate::release::{Variant, support};
 use crate::runtime::{Class, fit::Fit};
 use crate::store::timings::{self, Timings};
 use std::{fs::File, time::Instant};
@@ -20,6 +20,7 @@ impl Job {
         let facts = self.assignment.facts()?;
         let class = &facts.class;
         let variant = self.assignment.variant()?;
+        support::check_builder(variant, class, facts.builder)?;
         let also_excluded = self
             .config
             .runtimes
@@ -70,7 +71,7 @@ impl Job {
                     workspace_mib: settings.workspace_mib,
                     contended,
                     reproducible: reproducible.filter(|_| settings.timing_cache),
-                    warnings: log::warnings(&work_folder.log()),
+                    warnings: [built.warnings, log::warnings(&work_folder.log())].concat(),
                 };
                 let path = work_folder.path(PLAN);
                 let header = PlanFile::open(&path)

@@ -3,7 +3,7 @@
 use super::Job;
 use crate::base::{Result, document::SIZE_LIMIT, durable::scratch, text};
 use crate::builder::raw::RawTensor;
-use crate::builder::settings::{TestSettings, plugin_path};
+use crate::builder::settings::TestSettings;
 use crate::builder::work_folder::WorkFolder;
 use crate::builder::{LAYERS, log};
 use crate::model::npy;
@@ -83,12 +83,7 @@ impl Job {
         class: &Class,
     ) -> Result<TestSettings> {
         let (folder, source) = (self.store.engine_folder(engine), engine.source.as_ref());
-        let mut settings = TestSettings {
-            samples: Vec::new(),
-            plugins: engine.plugins.iter().map(plugin_path).collect(),
-            dla_core: source.and_then(|source| source.recipe.dla).map(|dla| dla.core),
-            shapes: source.map(|source| source.recipe.shapes.clone()).unwrap_or_default(),
-        };
+        let mut settings = TestSettings::new(source.map(|source| &source.recipe), &engine.plugins);
         for name in settings.plugins.iter().map(String::as_str).chain([PLAN]) {
             scratch::link_or_copy(&folder.join(name), &work_folder.path(name))?;
         }

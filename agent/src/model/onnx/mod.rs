@@ -1,9 +1,12 @@
 //! An ONNX file's interface, operators and external data, read without its weights.
 
-use super::protobuf::Reader;
-use super::protobuf::Value::{Number, Until};
-use super::tensor::{DType, Dimension, Interface, RANK_LIMIT, TensorSpec};
+pub(crate) mod graph;
+mod look_alikes;
+
 use crate::base::Result;
+use crate::model::protobuf::Reader;
+use crate::model::protobuf::Value::{Number, Until};
+use crate::model::tensor::{DType, Dimension, Interface, RANK_LIMIT, TensorSpec};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Seek, SeekFrom};
@@ -52,6 +55,15 @@ pub struct Model {
 
 impl Model {
     pub fn read(mut source: impl Read + Seek) -> Result<Self> {
+        Self::parse(&mut source).or_else(|error| {
+            let mut head = Vec::new();
+            source.rewind()?;
+            source.take(512).read_to_end(&mut head)?;
+            Err(look_alikes::explain(&head).map_or(error, |what| error!(InvalidModel, "the file is {what}")))
+        })
+    }
+
+    fn parse(mut source: impl Read + Seek) -> Result<Self> {
         let size = source.seek(SeekFrom::End(0))?;
         source.rewind()?;
         if size == 0 {
