@@ -1,6 +1,6 @@
 //! JSON documents that state their kind and format version.
 
-use super::{AtPath, Result, durable, text};
+use super::{AtPath, Code, Result, durable, text};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 use std::path::Path;
@@ -78,7 +78,11 @@ pub trait Document: Serialize + DeserializeOwned {
         Self::parse(&text::read_bytes(path, SIZE_LIMIT)?).at(path)
     }
 
+    /// Never over a document of a newer format.
     fn save(&self, path: &Path, mode: u32) -> Result<()> {
+        if let Some(newer) = Self::load(path).err().filter(|error| error.code == Code::NewerFormat) {
+            return Err(newer);
+        }
         durable::write(path, self.to_pretty().as_bytes(), mode)
     }
 }

@@ -87,19 +87,25 @@ pub fn write(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     write_with(path, mode, |file| file.write_all(bytes))
 }
 
-/// Replaces a file that people share, and keeps its mode, its group and, where this user may, its owner.
-/// `mode` is for a file that is new.
+/// Replaces a file that people share, and keeps its owner, group, mode and other names. `mode` is for a new one.
 pub fn replace_keeping_access(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     let old = match path.metadata() {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return write(path, bytes, mode),
         old => old.at(path)?,
     };
-    write_with(path, old.mode() & 0o7777, |file| {
-        // Only root may give a file away, and only a member may give it to a group.
-        let _ = fchown(&*file, Some(old.uid()), None);
-        let _ = fchown(&*file, None, Some(old.gid()));
-        file.write_all(bytes)
-    })
+    let (copy, mut file) = Pending::file(parent(path))?;
+    file.write_all(bytes).at(path)?;
+    let _ = fchown(&file, None, Some(old.gid()));
+    let is_alike = fchown(&file, Some(old.uid()), Some(old.gid())).is_ok() && old.nlink() == 1;
+    // Only root may give a file away. Anyone else writes in place, once a whole copy is safe beside it.
+    match File::options().write(true).open(path) {
+        Ok(mut shared) if !is_alike => {
+            file.sync_all().at(path).and_then(|()| sync(parent(path)))?;
+            let written = shared.write_all(bytes).and_then(|()| shared.set_len(bytes.len() as u64));
+            written.and_then(|()| shared.sync_all()).or_else(|_| copy.commit(path, old.mode() & 0o7777))
+        }
+        _ => copy.commit(path, old.mode() & 0o7777),
+    }
 }
 
 /// Replaces `path` without taking any new space: `bytes` go over the content of `spare`, padded to its
@@ -151,7 +157,10 @@ pub fn create_folder(path: &Path, mode: u32) -> Result<()> {
 /// A folder leaves its name in one step, so nobody finds half of it.
 pub fn remove(path: &Path) -> Result<()> {
     match path.symlink_metadata() {
-        Err(_) => return Ok(()),
+        Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            return Ok(());
+        }
+        Err(cause) => return Err(cause).at(path),
         Ok(found) if found.is_dir() => {
             let doomed = Pending::in_folder(parent(path));
             rename(path, doomed.path())?;
@@ -159,6 +168,14 @@ pub fn remove(path: &Path) -> Result<()> {
         Ok(_) => fs::remove_file(path).at(path)?,
     }
     sync(parent(path))
+}
+
+pub fn remove_if_empty(folder: &Path) -> Result<()> {
+    if folder.is_symlink() || !list(folder)?.iter().all(|path| is_temporary(path)) {
+        Ok(())
+    } else {
+        remove(folder)
+    }
 }
 
 /// Keeps a damaged file for inspection, out of the way.

@@ -38,6 +38,11 @@ pub fn read_exactly(path: &Path, limit: u64) -> Result<String> {
     Ok(text.into())
 }
 
+/// A password or a token, without the line ending that an editor adds.
+pub fn read_secret(path: &Path) -> Result<String> {
+    Ok(read_exactly(path, 64 << 10)?.trim_end_matches(['\r', '\n']).into())
+}
+
 pub(crate) fn not_utf8() -> Error {
     error!(BadConfig, "this is not UTF-8, but perhaps Windows-1252 (ANSI); save the file as UTF-8")
 }

@@ -3,7 +3,7 @@
 //! Several requests are in flight at once. Nothing is acknowledged: what does not come is asked for again.
 
 use super::sink::Sink;
-use crate::base::control::Control;
+use crate::base::control::{Control, Progress};
 use crate::base::{Digest, Result, Span, document::Document, lock};
 use crate::mqtt::link::Publisher;
 use crate::protocol::chunks::{CHUNK_SIZE, Chunk, ChunkRequest};
@@ -12,23 +12,38 @@ use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+const ADVICE: &str = "run `stoker fleet serve`, or roll out with --url";
 const LARGEST_WINDOW: usize = 24;
 /// The window shrinks beyond this, so that a slow link still carries keep-alives and desired state.
 const LONGEST_QUEUE: Duration = Duration::from_secs(2);
 const FIRST_PATIENCE: Duration = Duration::from_secs(1);
 
-/// Hands chunks from the link's thread to the transfer that is running.
+/// After this long without an answer, the progress says why.
+const NOTABLE_SILENCE: Duration = Duration::from_secs(3);
+
+/// Hands chunks from the link's thread to the transfers that are running.
 #[derive(Clone, Default)]
-pub struct Mailbox(Arc<Mutex<Option<SyncSender<Vec<u8>>>>>);
+pub struct Mailbox(Arc<Mutex<BTreeMap<u32, SyncSender<Vec<u8>>>>>);
 
 impl Mailbox {
     pub fn deliver(&self, payload: Vec<u8>) {
-        if let Some(sender) = &*lock(&self.0) {
+        let transfers = lock(&self.0);
+        if let Some(sender) = Chunk::split(&payload).and_then(|(chunk, _)| transfers.get(&chunk.transfer)) {
             let _ = sender.try_send(payload);
         }
     }
 }
 
+/// Takes a transfer out of the mailbox, however it ends.
+struct Registration<'a>(&'a Mailbox, u32);
+
+impl Drop for Registration<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.0).remove(&self.1);
+    }
+}
+
+/// The broker as a source of files: where to ask, and where the answers come.
 #[derive(Clone)]
 pub struct BrokerSource {
     pub publisher: Publisher,
@@ -46,8 +61,9 @@ impl BrokerSource {
         control: &Control,
     ) -> Result<()> {
         let (sender, inbox) = mpsc::sync_channel(2 * LARGEST_WINDOW);
-        *lock(&self.mailbox.0) = Some(sender);
         let transfer = fastrand::u32(..);
+        lock(&self.mailbox.0).insert(transfer, sender);
+        let _registration = Registration(&self.mailbox, transfer);
         let ask = |offset| {
             let request = ChunkRequest { transfer, release, path: path.into(), offset };
             self.publisher.send_once(&self.topic, request.to_compact());
@@ -65,14 +81,13 @@ impl BrokerSource {
             }
             control.check()?;
             if heard_at.elapsed() > stall_after.duration() {
-                fail!(
-                    Unreachable,
-                    "nobody answers over MQTT for {path}; run `stoker fleet serve`, or roll out with --url"
-                );
+                fail!(Unreachable, "nobody answers over MQTT for {path}; {ADVICE}");
+            } else if heard_at.elapsed() > NOTABLE_SILENCE {
+                let Progress { done, total, .. } = control.progress();
+                control.report(&format!("downloading, but nobody answers over MQTT; {ADVICE}"), done, total);
             }
             let payload = inbox.recv_timeout(Duration::from_millis(100)).unwrap_or_default();
-            let answer = Chunk::split(&payload).filter(|(chunk, _)| chunk.transfer == transfer);
-            if let Some((chunk, bytes)) = answer {
+            if let Some((chunk, bytes)) = Chunk::split(&payload) {
                 sink.count(bytes.len() as u64)?;
                 let Some(asked_at) = asked.remove(&chunk.offset) else { continue };
                 let Some(whole) = chunk.size else {

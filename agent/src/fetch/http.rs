@@ -16,6 +16,7 @@ use reqwest::{Method, Response, StatusCode};
 /// A file that changed less than this before it was sent may change again under the same date.
 const DATE_SETTLES_IN_SECONDS: i64 = 60;
 
+/// Asks HTTP hosts for one file.
 pub struct Puller<'a> {
     client: Client<'a>,
     settings: &'a Fetch,
@@ -130,7 +131,7 @@ impl<'a> Puller<'a> {
         // A token goes only to the origin that it is for, whatever URL a release names.
         for (origin, token_file) in &self.settings.token_files {
             if parse_url(origin)?.origin() == url.origin() {
-                request = request.bearer_auth(text::read(token_file, 64 << 10)?.trim());
+                request = request.bearer_auth(text::read_secret(token_file)?.trim());
             }
         }
         if from > 0 {

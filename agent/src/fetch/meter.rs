@@ -25,6 +25,7 @@ impl Traffic {
     }
 }
 
+/// Counts this month's downloads against the budget.
 pub struct Meter {
     path: PathBuf,
     budget: Option<Bytes>,
@@ -71,6 +72,7 @@ impl Meter {
     }
 }
 
+/// Holds one download to the rate limit.
 pub struct Pace {
     rate: Option<Bytes>,
     free_at: Instant,

@@ -43,6 +43,7 @@ enum Source<'a> {
     Broker { line: &'a broker::BrokerSource, release: Digest, path: String },
 }
 
+/// Downloads into a store, within the config's limits.
 #[derive(Clone)]
 pub struct Fetcher {
     pub config: Arc<Config>,
@@ -175,10 +176,12 @@ impl Fetcher {
         control: &Control,
     ) -> Result<(FileRef, Lease), Setback> {
         let blobs = &self.store.blobs;
-        if let Some((sha256, found)) =
-            sha256.and_then(|sha256| Some((sha256, blobs.path(&sha256).metadata().ok()?)))
-        {
-            return Ok((FileRef { sha256, size: found.len() }, blobs.lease(sha256)));
+        if let Some(sha256) = sha256 {
+            let lease = blobs.lease(sha256);
+            let held = blobs.path(&sha256).metadata().map(|found| FileRef { sha256, size: found.len() });
+            if let Some(file) = held.ok().filter(|file| blobs.verify(file).is_ok()) {
+                return Ok((file, lease));
+            }
         }
         // Without a hash, nothing would show that the file changed between two runs.
         let name = sha256.unwrap_or_else(|| Digest::of(&fastrand::u128(..).to_le_bytes()));

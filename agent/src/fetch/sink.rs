@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 /// The most that a power cut costs.
 const SYNC_EVERY: Duration = Duration::from_secs(5);
 
+/// A file or document that is being received.
 pub trait Sink {
     fn offset(&self) -> u64;
 
@@ -43,6 +44,7 @@ pub trait Sink {
     }
 }
 
+/// A small document.
 pub struct InMemory {
     pub bytes: Vec<u8>,
     limit: u64,

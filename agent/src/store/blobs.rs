@@ -7,6 +7,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+/// The folders `blobs/` and `partial/`.
 #[derive(Clone)]
 pub struct Blobs {
     whole: PathBuf,
@@ -31,7 +32,8 @@ impl Drop for Lease {
 fn named_by_hash(folder: &Path) -> impl Iterator<Item = (Digest, PathBuf)> + use<> {
     durable::entries(folder)
         .into_iter()
-        .filter_map(|path| Some((path.file_name()?.to_str()?.parse().ok()?, path)))
+        .filter_map(|path| Some((path.file_name()?.to_str()?.parse::<Digest>().ok()?, path)))
+        .filter(|(sha256, path)| path.ends_with(sha256.to_string()) && !path.is_dir())
 }
 
 impl Blobs {

@@ -17,6 +17,7 @@ const HISTORY_LIMIT: i64 = 10_000;
 /// Someone's long query must not stall the main loop; what is missed is written later.
 const PATIENCE: std::time::Duration = std::time::Duration::from_millis(200);
 
+/// A row of the table `history`.
 #[derive(Clone, Debug, Serialize)]
 pub struct Event {
     pub at: String,
@@ -100,6 +101,7 @@ fn sql_value(value: &Value) -> rusqlite::types::Value {
     }
 }
 
+/// The database of one state folder.
 pub struct Inventory(PathBuf);
 
 impl Inventory {
@@ -219,7 +221,7 @@ impl Inventory {
 
     /// The last `limit` events, oldest first.
     pub fn history(&self, model: Option<&Name>, limit: u32) -> Result<Vec<Event>> {
-        if !self.exists() {
+        if !self.0.try_exists().at(&self.0)? {
             return Ok(Vec::new());
         }
         self.refuse_if_newer()?;

@@ -2,7 +2,11 @@
 
 use super::Store;
 use crate::base::durable::{self, GROUP};
-use crate::base::{Code, Result, document::Document};
+use crate::base::{
+    Code, Result,
+    document::{Document, SIZE_LIMIT},
+    text,
+};
 use crate::records::ledger;
 use crate::records::ledger::{Ledger, ModelEntry};
 
@@ -29,9 +33,14 @@ impl Store {
             Err(error) if matches!(error.code, FileMissing | BadDocument | TooLarge | IoFailed) => error,
             loaded => return loaded.map(Some),
         };
-        let pins = Ledger::load(&self.path(PINS)).ok();
+        let pins = match Ledger::load(&self.path(PINS)) {
+            Err(error) if matches!(error.code, PermissionDenied | NewerFormat) => return Err(error),
+            loaded => loaded.ok(),
+        };
         if pins.is_some() {
-            tracing::warn!("{error}; what is live stays live and pins are kept, but holds are lost");
+            tracing::warn!(
+                "{error}; what is live stays live and local overrides are kept, but holds are lost"
+            );
         }
         Ok(pins.or_else(|| (error.code == FileMissing).then(Ledger::default)))
     }
@@ -65,6 +74,12 @@ impl Store {
     /// No copy is better than an outdated one.
     fn copy_pins(&self, pins: Ledger) -> Result<()> {
         let path = self.path(PINS);
+        let found =
+            text::read_bytes(&path, SIZE_LIMIT).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        if found.is_some_and(|json: serde_json::Value| json["kind"] != Ledger::KIND) {
+            // The name is a likely one for a file of the user's own.
+            return Ok(());
+        }
         let is_copied = !pins.models.is_empty()
             && (Ledger::load(&path).is_ok_and(|copy| copy == pins) || pins.save(&path, GROUP).is_ok());
         if is_copied { Ok(()) } else { durable::remove(&path) }

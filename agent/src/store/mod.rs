@@ -5,14 +5,15 @@ pub mod engines;
 pub mod gc;
 pub mod inventory;
 mod ledger_file;
+mod ownership;
 pub mod timings;
 
-use crate::records::Slot;
 pub use blobs::Blobs;
 
 use crate::base::document::{Document, SIZE_LIMIT};
 use crate::base::durable::{self, GROUP_FOLDER, PUBLIC_FOLDER};
-use crate::base::{AtPath, Digest, Name, Result, text};
+use crate::base::{AtPath, Code, Digest, FileRef, Name, Result, text};
+use crate::records::Slot;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -36,6 +37,7 @@ fn tidy(folder: &Path, was_killed: bool) -> Result<()> {
     if was_killed { durable::sync(folder) } else { Ok(()) }
 }
 
+/// One state folder.
 #[derive(Clone)]
 pub struct Store {
     root: PathBuf,
@@ -53,16 +55,21 @@ impl Store {
 
     /// Makes the folders, and clears what an earlier crash left. Needs the lock.
     pub fn prepare(&self) -> Result<()> {
+        self.refuse_others_files()?;
         durable::create_folder(&self.path("models"), PUBLIC_FOLDER)?;
         PRIVATE_FOLDERS.iter().try_for_each(|name| durable::create_folder(&self.path(name), GROUP_FOLDER))?;
         durable::sync(&self.root)?;
         // An orderly stop removes the socket.
         let was_killed = self.path("control.sock").exists();
-        let tidied = (durable::entries(&self.path("work")).iter().map(|left| durable::remove(left)))
-            .chain(PRIVATE_FOLDERS.iter().chain(&["models"]).map(|name| tidy(&self.path(name), was_killed)))
-            .chain(durable::entries(&self.root).iter().map(|path| remove_if_stray(path)))
-            .chain([inventory::Inventory::of(self).set_aside_if_damaged()])
-            .collect::<Vec<_>>();
+        let work = durable::entries(&self.path("work"));
+        let tidied = (work
+            .iter()
+            .filter(|left| ownership::is_work_folder(left))
+            .map(|left| durable::remove(left)))
+        .chain(PRIVATE_FOLDERS.iter().chain(&["models"]).map(|name| tidy(&self.path(name), was_killed)))
+        .chain(durable::entries(&self.root).iter().map(|path| remove_if_stray(path)))
+        .chain([inventory::Inventory::of(self).set_aside_if_damaged()])
+        .collect::<Vec<_>>();
         tidied.into_iter().filter_map(Result::err).for_each(|error| tracing::warn!("{error}"));
         Ok(())
     }
@@ -99,7 +106,18 @@ impl Store {
         durable::remove(&self.document_path::<T>(id))
     }
 
-    /// A damaged document counts as absent, and is fetched again if it is needed.
+    /// Fails if the document is there but `accepted` could not read it.
+    fn check_document<T: Document>(&self, id: &Digest) -> Result<()> {
+        let path = self.document_path::<T>(id);
+        match T::load(&path) {
+            Err(error) if error.code == Code::FileMissing => Ok(()),
+            Err(error) => Err(error),
+            Ok(_) if FileRef::of_file(&path)?.sha256 == *id => Ok(()),
+            Ok(_) => Err(error!(HashMismatch, "it is damaged")).at(&path),
+        }
+    }
+
+    /// A document that cannot be read is left out, and is fetched again if it is needed.
     pub fn accepted<T: Document>(&self) -> BTreeMap<Digest, T> {
         let load = |path: PathBuf| {
             let bytes = text::read_bytes(&path, SIZE_LIMIT).ok()?;

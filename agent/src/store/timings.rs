@@ -1,15 +1,18 @@
 //! Timing caches, kept by class. A cache is one JSON line that describes it, then TensorRT's bytes.
 
-use super::Store;
-use crate::base::{Digest, Result, document::Document, durable, text};
+use super::{Store, ownership};
+use crate::base::{Code, Digest, Result, document::Document, durable, text};
 use crate::runtime::Class;
 use serde::{Deserialize, Serialize};
-use std::path::PathBuf;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
 
 pub const SIZE_LIMIT: u64 = 256 << 20;
 /// Each upgrade of TensorRT leaves a cache behind.
 const CACHES_KEPT: usize = 16;
+const LABEL_START: &str = r#"{"kind":"timing_cache","format":1,"#;
 
+/// A cache's first line.
 #[derive(Serialize, Deserialize)]
 pub struct Label {
     class: Class,
@@ -21,10 +24,18 @@ impl Document for Label {
     const KIND: &'static str = "timing_cache";
 }
 
+/// TensorRT's timing cache for one class.
 pub struct Timings {
     pub bytes: Vec<u8>,
     /// The supplement's cache that this one grew from.
     pub seed: Option<Digest>,
+}
+
+fn is_newer(path: &Path) -> bool {
+    let label = std::fs::File::open(path).ok().and_then(|file| BufReader::new(file).lines().next()?.ok());
+    label.is_some_and(|label| {
+        Label::parse(label.as_bytes()).is_err_and(|error| error.code == Code::NewerFormat)
+    })
 }
 
 impl Store {
@@ -48,7 +59,7 @@ impl Store {
         let mut parts = file.splitn(2, |byte| *byte == b'\n');
         let (label, bytes) = (Label::parse(parts.next()?).ok(), parts.next().unwrap_or_default());
         let label = label.filter(|label| label.class == *class && label.sha256 == Digest::of(bytes));
-        if label.is_none() {
+        if label.is_none() && !is_newer(&path) {
             tracing::warn!("dropping {}, which is damaged or not this class's", path.display());
             let _ = durable::remove(&path);
         }
@@ -63,9 +74,12 @@ impl Store {
         let label = Label { class: class.clone(), sha256: Digest::of(&timings.bytes), seed: timings.seed };
         let file = [&label.to_compact(), &b"\n"[..], &timings.bytes].concat();
         let path = self.timings_path(class, contended);
+        if is_newer(&path) {
+            return Ok(());
+        }
         durable::write(&path, &file, durable::GROUP)?;
         let mut others = durable::entries(durable::parent(&path));
-        others.retain(|other| *other != path);
+        others.retain(|other| *other != path && ownership::begins_with(other, LABEL_START));
         others.sort_by_key(|other| other.metadata().and_then(|file| file.modified()).ok());
         others.iter().rev().skip(CACHES_KEPT - 1).try_for_each(|oldest| durable::remove(oldest))
     }
@@ -105,5 +119,21 @@ mod tests {
             durable::write(&path, bytes, durable::GROUP).unwrap();
             assert!(store.load_timings(class, false).is_none() && !path.exists());
         }
+    }
+
+    #[test]
+    fn a_newer_cache_and_other_peoples_files_are_left_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let (store, ours) = (Store::at(folder.path()), class("8.5.2.2"));
+        store.prepare().unwrap();
+        let others = (0..CACHES_KEPT).map(|number| store.path(format!("timings/yolo-trt{number}.cache")));
+        let paths: Vec<_> = others.chain([store.timings_path(&ours, false)]).collect();
+        let newer = b"{\"kind\":\"timing_cache\",\"format\":2}\ntimings";
+        paths.iter().for_each(|path| durable::write(path, newer, durable::GROUP).unwrap());
+        assert!(store.load_timings(&ours, false).is_none());
+        for class in [ours, class("8.5.2.3")] {
+            store.save_timings(&class, false, &Timings { bytes: b"new".into(), seed: None }).unwrap();
+        }
+        assert!(paths.iter().all(|path| std::fs::read(path).unwrap() == newer));
     }
 }
