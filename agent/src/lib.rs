@@ -26,6 +26,7 @@ pub mod reconcile;
 pub mod records;
 pub mod release;
 pub mod runtime;
+mod setup;
 pub mod socket;
 pub mod store;
 #[cfg(test)]

@@ -96,3 +96,64 @@ fn no_break_spaces_from_a_web_page_count_as_spaces() {
         json!(["pasted", {"site": "a", "city": "New\u{a0}York"}])
     );
 }
+
+#[test]
+fn drop_ins_that_cannot_be_read_are_not_taken_for_none() {
+    let device = Device::bare();
+    for target in ["config.d", "unmounted/config.d"] {
+        std::os::unix::fs::symlink(target, device.path("config.d")).unwrap();
+        let (succeeded, answer) = device.attempt("identity");
+        assert!(!succeeded && !device.path("state").exists());
+        assert_has(answer, "config.d");
+        std::fs::remove_file(device.path("config.d")).unwrap();
+    }
+}
+
+#[test]
+fn windows_1252_is_refused_in_a_value_and_ignored_in_a_comment() {
+    let device = Device::bare();
+    device.write("config.d/site.toml", b"# f\xfcr K\xf6ln\nlabels.site = 'cologne' # \x96\n");
+    assert_eq!(device.run("identity")["labels"]["site"], "cologne");
+    for garbled in [&b"# f\xfcr\nlabels.site = 'K\xf6ln'"[..], b"\nlabels.site\xa0= 'a'"] {
+        device.write("config.d/site.toml", garbled);
+        assert_has(device.refuses("identity", "bad_config"), "site.toml: line 2: this is not UTF-8");
+    }
+    let wide = "\u{feff}labels.site = 'Köln'\r\n".encode_utf16().flat_map(u16::to_le_bytes);
+    device.write("config.d/site.toml", wide.collect::<Vec<_>>());
+    assert_eq!(device.run("identity")["labels"]["site"], "Köln");
+}
+
+#[test]
+fn a_tilde_is_the_home_folder_unless_an_earlier_version_made_a_folder_of_that_name() {
+    let device = Device::bare();
+    let identity = || device.command("identity").env("HOME", device.path("home")).output().unwrap();
+    device.configure("state_dir = '~/x'");
+    assert!(identity().status.success());
+    assert!(device.path("home/x/device.key").exists() && !device.path("~").exists());
+
+    device.configure("state_dir = '~/y'");
+    std::fs::create_dir_all(device.path("~/y")).unwrap();
+    assert_has(String::from_utf8_lossy(&identity().stderr), "a folder named ~");
+    assert!(device.path("~/y/device.key").exists() && !device.path("home/y").exists());
+}
+
+#[test]
+fn a_setting_that_slipped_under_a_table_of_free_names_draws_a_warning() {
+    for table in ["labels", "runtimes.default.env"] {
+        let device = Device::bare();
+        device.configure(&format!("[{table}]\nsite = 'a'\nstate_dir = '/data'"));
+        let output = device.command("status").output().unwrap();
+        assert!(output.status.success());
+        assert_has(String::from_utf8_lossy(&output.stderr), &format!("state_dir stands under [{table}]"));
+        assert_has(device.attempt("doctor").1, "state_dir stands under");
+    }
+}
+
+#[test]
+fn release_commands_take_their_key_from_the_environment() {
+    let operator = Operator::new();
+    operator.write("det.onnx", Onnx::new(1).bytes());
+    for line in ["release create det.onnx --name det --version 1 --out r", "release sign r"] {
+        assert!(operator.command(line).env("STOKER_KEY", "ops.key").output().unwrap().status.success());
+    }
+}

@@ -29,30 +29,46 @@ pub enum Command {
         root: Option<PathBuf>,
     },
     /// Describe an ONNX model, a plan or a release, and whether a plan fits this device
-    Inspect { file: PathBuf },
+    Inspect {
+        /// An ONNX model, a plan, a release or an export
+        file: PathBuf,
+    },
     /// Judge an engine's outputs against a reference, as a device would
     Compare(super::compare::Args),
     /// Name the cause of the failure in a builder's log ("-" reads standard input)
-    Diagnose { log: PathBuf },
+    Diagnose {
+        /// A builder's output
+        log: PathBuf,
+    },
     /// Build or take an engine, test it, and make it live
     Install(Box<Install>),
     /// List the engines on this device
     List,
     /// Print the path that apps open
     Path {
+        /// The model's name
         model: Name,
+        /// One of the config's runtimes [default: default]
         #[arg(long)]
         runtime: Option<Name>,
     },
     /// Show what is live, and what is going on
     Status,
     /// Say in a sentence why a model is as it is
-    Why { model: Name },
+    Why {
+        /// The model's name
+        model: Name,
+    },
     /// Print the builder's last output for a model
-    Logs { model: Name },
+    Logs {
+        /// The model's name
+        model: Name,
+    },
     /// List what has happened
     History {
+        /// The model's name
         model: Option<Name>,
+        /// How many of the latest events
         #[arg(long, default_value_t = 100)]
         limit: u32,
     },
@@ -64,6 +80,7 @@ pub enum Command {
     },
     /// Go back to the previous engine, and stay there until `unpin`
     Rollback {
+        /// The model's name
         model: Name,
         /// The runtime whose previous engine decides the version
         #[arg(long)]
@@ -71,38 +88,52 @@ pub enum Command {
     },
     /// Build a model's engine again
     Rebuild {
+        /// The model's name
         model: Name,
         #[command(flatten)]
         pace: Pace,
     },
     /// Try again what failed or was rolled back
     Retry {
+        /// The model's name
         model: Name,
         #[command(flatten)]
         pace: Pace,
     },
     /// Switch now to an engine that is staged or waits for a window
-    Activate { model: Name },
+    Activate {
+        /// The model's name
+        model: Name,
+    },
     /// Delete a model's engines, the live one too
-    Remove { model: Name },
+    Remove {
+        /// The model's name
+        model: Name,
+    },
     /// Let the fleet decide about a model again
-    Unpin { model: Name },
+    Unpin {
+        /// The model's name
+        model: Name,
+    },
     /// Delete all that is not live, previous, wanted, or needed to rebuild those
     Gc,
     /// Keep builds, tests and switches away for a while
     Hold(Hold),
     /// Write a tested engine, its class and its timing cache to a folder
     Export {
+        /// The model's name
         model: Name,
+        /// One of the config's runtimes [default: default]
         #[arg(long)]
         runtime: Option<Name>,
+        /// The folder to write
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
     },
     /// Do all that can be done now, then exit
     Sync,
-    /// Join a fleet: broker, credentials, trusted key and labels
-    Setup(Box<super::setup::Setup>),
+    /// Join a fleet, or change the broker, credentials, trusted keys or labels
+    Setup(Box<crate::setup::SetupFlags>),
     /// Build, test and switch a built-in model in a scratch folder, and print a report fit for a bug
     Selftest,
     /// Show this device's id, and the fingerprint that `fleet enroll` takes
@@ -173,7 +204,9 @@ pub struct Hold {
 pub enum Key {
     /// Write PATH.key and PATH.pub. The password comes from the terminal or STOKER_KEY_PASSWORD
     New {
+        /// The files' path, without an ending
         path: PathBuf,
+        /// For CI, where nobody can type one
         #[arg(long)]
         no_password: bool,
     },
@@ -202,6 +235,7 @@ pub enum Release {
     },
     /// Sign a release and its supplements with a new key; the old one must be under [trust] keys
     Sign {
+        /// A folder from `stoker release create`
         release: PathBuf,
         /// The operator's secret key
         #[arg(long, value_name = "FILE", env = "STOKER_KEY")]
@@ -209,7 +243,9 @@ pub enum Release {
     },
     /// Sign an exported engine and timing cache, and add them to a release
     Supplement {
+        /// A folder from `stoker release create`
         release: PathBuf,
+        /// A folder from `stoker export`
         export: PathBuf,
         /// The operator's secret key
         #[arg(long, value_name = "FILE", env = "STOKER_KEY")]

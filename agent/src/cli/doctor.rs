@@ -53,6 +53,14 @@ pub fn doctor(context: &Context, upgrade: Option<Version>) -> Result<Output> {
             "start `stoker run`, or nothing happens between commands",
         ),
     }];
+    checks.extend(
+        config
+            .warnings()
+            .into_iter()
+            .map(|message| warning("config", message, "edit the config, and reload")),
+    );
+    let warnings = daemon.iter().flat_map(|status| &status.warnings);
+    checks.extend(warnings.map(|error| warning("daemon", &error.message, "see `stoker status`")));
     let probes = detect::probes(context);
     checks.extend(probes.iter().flat_map(|(name, probe)| runtime(context, name, probe)));
     checks.extend([
@@ -163,6 +171,9 @@ fn clock(context: &Context) -> Check {
 fn disk(context: &Context) -> Check {
     let (reserve, fix) =
         (context.config.limits.disk_reserve, "run `stoker gc`, free other space, or move state_dir");
+    if let Err(error) = context.store().check_readable() {
+        return fault("disk", error, "make it readable for the state folder's owner");
+    }
     match context.store().free_bytes().map(Bytes) {
         Ok(free) if free > reserve => {
             ok("disk", format!("{free} free in {}", context.config.state_dir.display()))

@@ -76,7 +76,10 @@ pub fn main() -> ExitCode {
 
 fn refuse_usage(usage: &clap::Error) -> ExitCode {
     let json = std::env::args_os().any(|word| word == "--json");
-    let unknown = usage.get(ContextKind::InvalidArg).filter(|_| usage.kind() == ErrorKind::UnknownArgument);
+    let takes_recipe = std::env::args_os().any(|word| word == "install" || word == "create");
+    let unknown = usage
+        .get(ContextKind::InvalidArg)
+        .filter(|_| takes_recipe && usage.kind() == ErrorKind::UnknownArgument);
     if let Some((flag, advice)) =
         unknown.and_then(|flag| Some((flag, trtexec_flags::advice(&flag.to_string())?)))
     {
@@ -113,6 +116,7 @@ fn run(cli: Cli) -> Result<Output> {
         config_file: cli.config,
         json: cli.json,
     };
+    context.config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
     match cli.command {
         Command::Detect { root } => detect::detect(context, root),
         Command::Inspect { file } => inspect::inspect(context, &file),

@@ -3,6 +3,8 @@
 mod apps;
 mod command_line;
 pub mod load;
+mod paths;
+mod rules;
 mod window;
 
 pub use apps::{App, Confirm, Layout, Proof, Reload, StopFor};
@@ -162,4 +164,11 @@ pub fn parse_broker_url(text: &str) -> Result<Url> {
         fail!(BadConfig, "[mqtt] url must not hold credentials; use username and password_file");
     }
     Ok(url)
+}
+
+/// `KEY=VALUE`, as on the command line.
+pub(crate) fn parse_label(text: &str) -> Result<(Name, String)> {
+    let (key, value) =
+        text.split_once('=').ok_or_else(|| error!(BadArguments, "a label is like site=berlin"))?;
+    Ok((key.parse()?, value.trim().into()))
 }
