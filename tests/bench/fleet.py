@@ -100,6 +100,22 @@ def status():
     print(f"the same as a table: {seconds:.2f} s, {megabytes:.1f} MB")
 
 
+def absent(count=10_000):
+    """As just after a broker's wipe: every device is enrolled, and none has a retained report."""
+    port = rig.start_broker()
+    operator = Device("searcher", boards.plain_link(port))
+    head = 'format = 1\nfleet = "default"\n'
+    sections = "".join(f'[devices.jetson-{1420000000000 + n}]\nfingerprint = "{n:032}"\n' for n in range(count))
+    seconds = {count: [], 0: []}
+    for _ in range(3):
+        for enrolled, text in ((count, head + sections), (0, head)):
+            (operator.folder / "fleet.toml").write_text(text)
+            taken, _, output = measured(operator.command("fleet", "status", "--json"))
+            assert len(json.loads(output)["devices"]) == enrolled
+            seconds[enrolled].append(taken)
+    report(f"fleet status of {count} enrolled, absent devices, s, against an empty fleet", seconds[count], seconds[0])
+
+
 if __name__ == "__main__":
     (HOME / "www").mkdir(exist_ok=True)
-    rig.run_measures([spread, status], sys.argv[1:])
+    rig.run_measures([spread, status, absent], sys.argv[1:])

@@ -38,7 +38,10 @@ fn a_90_mb_model_arrives_through_20_cuts_and_20_kills_with_little_sent_twice() {
     host.misbehave((0..20).flat_map(|_| [Answer::CutAfter(STEP), Answer::StallAfter(STEP)]));
     for round in 1..=20 {
         // Each time under another URL, as when presigned links are renewed.
-        operator.run(&format!("fleet rollout www/1 --key ops.key --url {}/1?signature={round}", host.url));
+        operator.run(&format!(
+            "fleet rollout www/1 --key ops.key --url {}/1?signature={round} --skip-checks",
+            host.url
+        ));
         let _daemon = device.start();
         until(|| partial_bytes(&device) >= (2 * round * STEP) as u64);
     }
@@ -179,7 +182,7 @@ fn a_token_goes_only_to_its_origin_and_no_secret_is_shown() {
     device.configure("fetch.over = 'http'");
     host.misbehave([Answer::status("403 Expired")]);
     let _daemon = device.start();
-    operator.run("fleet rollout www/1 --key ops.key --file-urls urls");
+    operator.run("fleet rollout www/1 --key ops.key --file-urls urls --skip-checks");
     let report = operator.await_report(|report| report["models"][0]["error"]["code"] == "access_denied");
 
     let target = elsewhere.url.clone();

@@ -40,6 +40,23 @@ impl Census {
         }
     }
 
+    /// Takes the devices that the fleet file has now. Returns those whose report must be read afresh.
+    pub(super) fn set_known(&mut self, known: BTreeMap<Name, Option<Fingerprint>>) -> Vec<Name> {
+        self.devices.retain(|id, device| {
+            device.fingerprint.take_if(|_| !known.contains_key(id));
+            known.contains_key(id) || device.online || device.report.is_some() || device.unreadable.is_some()
+        });
+        let mut changed = Vec::new();
+        for (id, fingerprint) in known {
+            if self.devices.get(&id).is_none_or(|device| device.fingerprint != fingerprint) {
+                let device = Device { online: self.is_online(&id), fingerprint, ..Device::default() };
+                self.devices.insert(id.clone(), device);
+                changed.push(id);
+            }
+        }
+        changed
+    }
+
     pub fn reports(&self) -> impl Iterator<Item = &Report> {
         self.devices.values().filter_map(|device| device.report.as_deref())
     }
@@ -83,12 +100,16 @@ impl Census {
 
     /// In order. Reading and checking them is most of the work in a large fleet, so every core takes a share.
     pub fn hear_reports(&mut self, messages: Vec<(Name, Vec<u8>)>) {
+        if messages.is_empty() {
+            return;
+        }
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let open_all = |share: &[(Name, Vec<u8>)]| -> Vec<_> {
             share
                 .iter()
                 .map(|(id, payload)| {
-                    (id.clone(), self.open(id, payload, |report: &Report| report).map(Box::new))
+                    let open = || self.open(id, payload, |report: &Report| report).map(Box::new);
+                    (id.clone(), (!payload.is_empty()).then(open))
                 })
                 .collect()
         };
@@ -100,8 +121,10 @@ impl Census {
         for (id, opened) in opened {
             let device = self.devices.entry(id).or_default();
             match opened {
-                Ok(report) => (device.report, device.unreadable) = (Some(report), None),
-                Err(error) => device.unreadable = Some(error.about("its report was refused")),
+                Some(Ok(report)) => (device.report, device.unreadable) = (Some(report), None),
+                Some(Err(error)) => device.unreadable = Some(error.about("its report was refused")),
+                // `fleet forget` has cleared it.
+                None => (device.report, device.unreadable) = (None, None),
             }
         }
     }

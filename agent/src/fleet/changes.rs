@@ -1,7 +1,7 @@
 //! The ways in which commands change the fleet file. Nothing here touches the disk or the broker.
 
 use super::file::{Contents, Placement};
-use super::rollout::Step;
+use super::rollout::{Record, Step};
 use crate::base::{Digest, Error, Name, Result, text};
 use crate::protocol::desired::{Rule, Target};
 use crate::protocol::orders::Order;
@@ -54,6 +54,27 @@ impl Contents {
             keep_last(previous, PREVIOUS_KEPT);
         }
         self.all.set_placement(model, after);
+    }
+
+    /// The rules that placing a release for `select` drops.
+    pub(crate) fn rules_cleared_by(&self, model: &Name, select: &Selector) -> Vec<Rule> {
+        if select.is_everyone() { self.all.placement(model).rules } else { Vec::new() }
+    }
+
+    /// Makes a release the rule for its devices, in place of its own rollout or any other.
+    pub(crate) fn complete_rollout(&mut self, model: &Name, rule: Rule) {
+        let is_own =
+            |record: &Record| record.target.release == rule.target.release && record.select == rule.select;
+        if self.rollouts.get(model).is_some_and(is_own) {
+            self.rollouts.remove(model);
+        }
+        // Going back to the release before it withdraws the other, as a rollback would.
+        let goes_back =
+            self.all.models.get(model).is_some_and(|placed| placed.release == rule.target.release);
+        let abandoned = self.rollouts.get(model).filter(|_| goes_back).and_then(|other| other.target.release);
+        self.settle_rollout(model);
+        self.place(model, vec![rule]);
+        self.withdraw(model, Vec::from_iter(abandoned));
     }
 
     /// Ends an unfinished rollout where it stands: the devices that it has reached keep their release.

@@ -5,13 +5,17 @@ use super::file::{Contents, FleetFile, Section};
 use super::observer::{Observer, TOPICS_AT_ONCE};
 use crate::base::document::Document;
 use crate::base::{AtPath, Digest, Error, Name, Result};
-use crate::config::Config;
+use crate::config::{Config, Mqtt};
 use crate::protocol::desired::{Accepted, Desired};
+use crate::protocol::report::Report;
 use crate::protocol::{envelope, topics};
 use crate::release::keys::{SigningKey, TrustedKeys};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 const ECHO_WITHIN: Duration = Duration::from_secs(20);
+/// A device that was just given a key reports that within a second.
+const REPORT_WITHIN: Duration = Duration::from_millis(1200);
 /// A device that claims to be further ahead than this is not believed, so it cannot use the numbers up.
 const LARGEST_LEAD: u64 = 10_000;
 
@@ -119,9 +123,44 @@ fn id_of(desired: &Desired) -> Digest {
 
 impl<'a> Editor<'a> {
     pub fn open(config: &'a Config, key: &'a SigningKey) -> Result<Self> {
+        Self::open_with(config, key, Observer::open)
+    }
+
+    pub(crate) fn open_with(
+        config: &'a Config,
+        key: &'a SigningKey,
+        observe: fn(&Mqtt, &Contents) -> Result<Observer>,
+    ) -> Result<Self> {
         let contents = FleetFile::read(config)?.contents;
         let keys = TrustedKeys::load(&config.trust.keys)?.and(key.as_trusted());
-        Ok(Self { config, key, keys, observer: Observer::open(&config.mqtt, &contents)?, contents })
+        Ok(Self { config, key, keys, observer: observe(&config.mqtt, &contents)?, contents })
+    }
+
+    /// Refuses if each device that `is_addressed` would refuse this key, or one of `other_signers`.
+    pub(crate) fn check_trust(
+        &mut self,
+        other_signers: &BTreeSet<String>,
+        is_addressed: impl Fn(&Contents, &Report) -> bool,
+    ) -> Result<()> {
+        let signers: Vec<_> = other_signers.iter().cloned().chain([self.key.id()]).collect();
+        let refusal = |observer: &Observer| {
+            let census = &observer.census;
+            // One that is offline and has no key at all is still being set up.
+            let is_set_up = |report: &&Report| !report.trusts.is_empty() || census.is_online(&report.device);
+            let addressed =
+                census.reports().filter(is_set_up).filter(|report| is_addressed(&self.contents, report));
+            let unknown: Option<Vec<_>> =
+                addressed.map(|report| signers.iter().find(|id| !report.trusts.contains(id))).collect();
+            unknown?.pop().cloned()
+        };
+        self.observer.listen_until(REPORT_WITHIN, |observer| refusal(observer).is_none());
+        match refusal(&self.observer) {
+            None => Ok(()),
+            Some(id) => fail!(
+                BadSignature,
+                "no device that this is meant for trusts the key {id}; sign with one that they trust, or overrule with --skip-checks"
+            ),
+        }
     }
 
     pub fn change<T>(&mut self, change: impl FnOnce(&mut Contents) -> Result<T>) -> Result<T> {
@@ -151,38 +190,25 @@ impl<'a> Editor<'a> {
         // Pins go first, so that no device starts on what its pin rules out.
         let due: Vec<_> =
             file.contents.devices.keys().cloned().map(Some).chain([None]).filter(is_due).collect();
+        let fleet = &self.config.mqtt.fleet;
+        let own_topics = |sections: &[Option<Name>]| -> Vec<_> {
+            sections.iter().flatten().map(|device| topics::desired(fleet, Some(device))).collect()
+        };
+        self.observer.sweep(&own_topics(&due))?;
         let mut messages = Vec::new();
-        self.watching(&due, |editor, batch| {
-            batch.iter().try_for_each(|device| {
-                editor.seal(&mut file, device.as_ref(), extent).map(|message| messages.extend(message))
-            })
-        })?;
+        for device in &due {
+            messages.extend(self.seal(&mut file, device.as_ref(), extent)?);
+        }
         // The file first: a generation that was published but not recorded would be used twice.
         file.save()?;
         self.contents = file.contents.clone();
-        let mut messages = messages.into_iter();
-        self.watching(&due, |editor, batch| editor.send(messages.by_ref().take(batch.len()).collect()))?;
-        Ok((outcome, due.len()))
-    }
-
-    /// Runs `work` on each batch of sections, while their topics are subscribed to.
-    fn watching(
-        &mut self,
-        sections: &[Option<Name>],
-        mut work: impl FnMut(&mut Self, &[Option<Name>]) -> Result<()>,
-    ) -> Result<()> {
-        for batch in sections.chunks(TOPICS_AT_ONCE) {
-            let own: Vec<_> = batch
-                .iter()
-                .flatten()
-                .map(|device| topics::desired(&self.observer.fleet, Some(device)))
-                .collect();
-            self.observer.look_up(&own)?;
-            let done = work(self, batch);
-            own.iter().for_each(|topic| self.observer.link.publisher.unsubscribe(topic));
-            done?;
+        for (sections, messages) in due.chunks(TOPICS_AT_ONCE).zip(messages.chunks(TOPICS_AT_ONCE)) {
+            self.observer.subscribe(&own_topics(sections));
+            let sent = self.observer.await_confirmations(0).and_then(|()| self.send(messages));
+            self.observer.unsubscribe(&own_topics(sections));
+            sent?;
         }
-        Ok(())
+        Ok((outcome, due.len()))
     }
 
     /// Gives the section a new generation if it needs one. Returns the topic and the message.
@@ -215,8 +241,8 @@ impl<'a> Editor<'a> {
         Ok(Some((topics::desired(&desired.fleet, device), payload)))
     }
 
-    fn send(&mut self, messages: Vec<(String, Vec<u8>)>) -> Result<()> {
-        for (topic, payload) in &messages {
+    fn send(&mut self, messages: &[(String, Vec<u8>)]) -> Result<()> {
+        for (topic, payload) in messages {
             self.observer.desired.remove(topic);
             self.observer.link.publisher.retain(topic, payload.clone());
         }

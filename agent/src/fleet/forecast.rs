@@ -1,11 +1,11 @@
 //! What a release will come to on each class, worked out from the devices' reports before anything is sent.
 
 use super::census::Census;
-use super::file::Contents;
+use super::file::{Contents, Section};
 use crate::base::document::Document;
 use crate::base::{Digest, Error, FileRef, Name, Result};
 use crate::protocol::report::{Report, Runtime};
-use crate::protocol::selector::Selector;
+use crate::protocol::selector::{Candidate, Selector};
 use crate::release::folder::Folder;
 use crate::release::keys::{Signed, TrustedKeys};
 use crate::release::support;
@@ -22,7 +22,7 @@ pub struct Release {
     pub manifest: Manifest,
     pub supplements: BTreeMap<Digest, Supplement>,
     /// The ids of the keys that signed its manifest and supplements.
-    signers: BTreeSet<String>,
+    pub(super) signers: BTreeSet<String>,
 }
 
 impl Release {
@@ -84,16 +84,43 @@ pub fn audience<'a>(
     model: &'a Name,
     select: &'a Selector,
 ) -> impl Iterator<Item = &'a Report> {
-    census.reports().filter(move |report| {
-        report.runtimes_for(model).next().is_some()
-            && select.selects(&report.as_candidate(model), None)
-            && !is_pinned(report, file, model)
-    })
+    census.reports().filter(move |report| is_addressed(report, file, model, select))
+}
+
+pub(super) fn is_addressed(report: &Report, file: &Contents, model: &Name, select: &Selector) -> bool {
+    report.runtimes_for(model).next().is_some()
+        && select.selects(&report.as_candidate(model), None)
+        && !is_pinned(report, file, model)
 }
 
 pub fn is_pinned(report: &Report, file: &Contents, model: &Name) -> bool {
-    file.is_pinned(&report.device, model)
-        || report.models.iter().any(|status| status.name == *model && status.pinned)
+    file.is_pinned(&report.device, model) || report.overrides(model)
+}
+
+/// The selected devices that a pin or a local override keeps out of a rollout.
+pub(crate) fn left_alone(census: &Census, file: &Contents, model: &Name, select: &Selector) -> Vec<Name> {
+    let is_left = |report: &&Report| {
+        is_pinned(report, file, model) && select.selects(&report.as_candidate(model), None)
+    };
+    census.reports().filter(is_left).map(|report| report.device.clone()).collect()
+}
+
+/// The devices in the fleet file that have no report now, and that `select` may take: their labels are not known.
+pub(super) fn unseen<'a>(
+    census: &Census,
+    file: &'a Contents,
+    model: &Name,
+    select: &Selector,
+) -> Vec<(&'a Name, &'a Section)> {
+    let select = Selector { labels: BTreeMap::new(), ..select.clone() };
+    let is_unseen = |(id, device): &(&Name, &Section)| {
+        census.is_enrolled(id)
+            && census.report_of(id).is_none()
+            && !file.is_pinned(id, model)
+            && select
+                .selects(&Candidate { id, labels: &select.labels, classes: device.classes.clone() }, None)
+    };
+    file.devices.iter().filter(is_unseen).collect()
 }
 
 keywords!(Way { Current = "current", Prebuilt = "prebuilt", Build = "build", Cannot = "cannot" });

@@ -10,3 +10,4 @@ pub mod overview;
 pub mod page;
 pub mod rollout;
 pub mod serve;
+pub mod standing;

@@ -11,7 +11,7 @@ use crate::protocol::question::{Answer, Ask, Question};
 use crate::protocol::topics;
 use crate::protocol::topics::Leaf;
 use crate::release::keys::{Fingerprint, SigningKey};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 /// MQTT has no sign for the end of the retained messages, so a silence this long stands for one.
@@ -19,6 +19,7 @@ const END_OF_RETAINED: Duration = Duration::from_millis(400);
 const SLOWEST_ANSWER: Duration = Duration::from_secs(60);
 /// AWS IoT allows a connection 50 subscriptions.
 pub const TOPICS_AT_ONCE: usize = 40;
+const GROUPS_AT_ONCE: usize = TOPICS_AT_ONCE / FILTERS_PER_SUBSCRIBE;
 const MESSAGES_AT_ONCE: usize = 1024;
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
@@ -37,28 +38,44 @@ pub struct Observer {
     questions: BTreeMap<Name, Option<Answer>>,
 }
 
+/// The devices that are enrolled or pinned, whether or not they have reported.
+fn known(file: &Contents) -> impl Iterator<Item = (Name, Option<Fingerprint>)> {
+    let known =
+        file.devices.iter().filter(|(_, device)| device.fingerprint.is_some() || !device.models.is_empty());
+    known.map(|(id, device)| (id.clone(), device.fingerprint.clone()))
+}
+
 impl Observer {
     /// Returns once it has what the broker retains.
     pub fn open(settings: &Mqtt, file: &Contents) -> Result<Self> {
-        let fleet = settings.fleet.clone();
-        let wildcards =
-            [Leaf::State, Leaf::Online, Leaf::Reply].map(|leaf| topics::of_all_devices(&fleet, leaf));
-        let known = file
-            .devices
-            .iter()
-            .filter(|(_, device)| device.fingerprint.is_some() || !device.models.is_empty());
-        let census =
-            Census::new(fleet.clone(), known.map(|(id, device)| (id.clone(), device.fingerprint.clone())));
-        let mut observer = Self::subscribed(
-            settings,
-            census,
-            wildcards.into_iter().chain([topics::desired(&fleet, None)]).collect(),
-        )?;
-        // Subscribing again changes nothing, but on a slow link its answer queues behind the retained messages.
-        observer.subscribe(&[topics::of_all_devices(&fleet, Leaf::Reply)]);
-        observer.await_retained(|_| false)?;
-        observer.look_up_missing(file)?;
+        let mut observer = Self::open_at_once(settings, file)?;
+        // Those that have reported before go last, where `sweep` learns how this broker delivers.
+        let mut devices: Vec<_> = file.devices.iter().collect();
+        devices.sort_by_key(|(_, device)| !device.classes.is_empty());
+        observer.look_up_unheard(&Vec::from_iter(devices.into_iter().map(|(id, _)| id.clone())))?;
         Ok(observer)
+    }
+
+    /// With the reports that a wildcard brings, and no search for any others.
+    pub(crate) fn open_at_once(settings: &Mqtt, file: &Contents) -> Result<Self> {
+        let fleet = &settings.fleet;
+        let wildcards =
+            [Leaf::State, Leaf::Online, Leaf::Reply].map(|leaf| topics::of_all_devices(fleet, leaf));
+        let subscriptions = wildcards.into_iter().chain([topics::desired(fleet, None)]).collect();
+        let mut observer =
+            Self::subscribed(settings, Census::new(fleet.clone(), known(file)), subscriptions)?;
+        observer.catch_up()?;
+        observer.await_retained(|_| false)?;
+        Ok(observer)
+    }
+
+    /// Brings the census in line with a fleet file in which devices were enrolled or forgotten.
+    pub(crate) fn follow(&mut self, file: &Contents) -> Result<()> {
+        let changed = self.census.set_known(known(file).collect());
+        for id in &changed {
+            self.heard.remove(&topics::of_device(&self.fleet, id, Leaf::State));
+        }
+        self.look_up_unheard(&changed)
     }
 
     pub fn of_device(settings: &Mqtt, device: &Name, fingerprint: Option<Fingerprint>) -> Result<Self> {
@@ -87,17 +104,60 @@ impl Observer {
         self.desired.contains_key(&topics::desired(&self.fleet, None))
     }
 
-    /// On AWS IoT, a wildcard gets no retained messages.
-    fn look_up_missing(&mut self, file: &Contents) -> Result<()> {
-        let own_topics =
-            |id| [Leaf::State, Leaf::Online].map(|leaf| topics::of_device(&self.fleet, id, leaf));
-        let missing: Vec<_> =
-            file.devices.keys().flat_map(own_topics).filter(|topic| !self.heard.contains(topic)).collect();
-        for batch in missing.chunks(TOPICS_AT_ONCE) {
-            self.look_up(batch)?;
-            batch.iter().for_each(|topic| self.link.publisher.unsubscribe(topic));
+    /// On AWS IoT a wildcard gets no retained messages, and other brokers send only so many.
+    fn look_up_unheard(&mut self, devices: &[Name]) -> Result<()> {
+        for leaf in [Leaf::State, Leaf::Online] {
+            let asked =
+                devices.iter().filter(|id| leaf == Leaf::State || self.census.report_of(id).is_some());
+            let topics = asked.map(|id| topics::of_device(&self.fleet, id, leaf));
+            self.sweep(&Vec::from_iter(topics.filter(|topic| !self.heard.contains(topic))))?;
         }
         Ok(())
+    }
+
+    /// Reads what is retained on any number of topics, with no pause for those that hold nothing: a group's
+    /// messages have come once the broker confirms the group after it.
+    pub(super) fn sweep(&mut self, topics: &[String]) -> Result<()> {
+        if topics.is_empty() {
+            return Ok(());
+        }
+        for topic in topics {
+            self.heard.remove(topic);
+        }
+        let mut subscribed = VecDeque::new();
+        for group in topics.chunks(FILTERS_PER_SUBSCRIBE) {
+            if subscribed.len() == GROUPS_AT_ONCE {
+                self.await_confirmations(GROUPS_AT_ONCE - 2)?;
+                self.unsubscribe(subscribed.pop_front().unwrap_or_default());
+            }
+            self.subscribe(group);
+            subscribed.push_back(group);
+        }
+        self.catch_up()?;
+        let prompt = self.link.publisher.retained_received();
+        self.await_retained(|observer| observer.has_heard(topics))?;
+        subscribed.into_iter().for_each(|group| self.unsubscribe(group));
+
+        // A broker that sends retained messages in its own time does need a pause for each batch.
+        if topics.len() > TOPICS_AT_ONCE && self.link.publisher.retained_received() > prompt {
+            let unheard: Vec<_> =
+                topics.iter().filter(|topic| !self.heard.contains(*topic)).cloned().collect();
+            for batch in unheard.chunks(TOPICS_AT_ONCE) {
+                self.look_up(batch)?;
+                self.unsubscribe(batch);
+            }
+        }
+        Ok(())
+    }
+
+    /// Subscribing again changes nothing, but its answer queues behind all that the broker has sent so far.
+    fn catch_up(&mut self) -> Result<()> {
+        self.subscribe(&[topics::of_all_devices(&self.fleet, Leaf::Reply)]);
+        self.await_confirmations(0)
+    }
+
+    fn has_heard(&self, topics: &[String]) -> bool {
+        topics.iter().all(|topic| self.heard.contains(topic))
     }
 
     /// Subscribes, and waits for what is retained.
@@ -106,33 +166,41 @@ impl Observer {
             self.heard.remove(topic);
         }
         self.subscribe(topics);
-        self.await_retained(|observer| topics.iter().all(|topic| observer.heard.contains(topic)))
+        self.await_confirmations(0)?;
+        self.await_retained(|observer| observer.has_heard(topics))
     }
 
-    fn subscribe(&mut self, topics: &[String]) {
+    pub(super) fn subscribe(&mut self, topics: &[String]) {
         for group in topics.chunks(FILTERS_PER_SUBSCRIBE) {
             self.unconfirmed_subscriptions += usize::from(self.link.publisher.subscribe(group));
         }
     }
 
-    /// Only a new topic puts the end off, so a fleet that keeps talking cannot.
+    pub(super) fn unsubscribe(&self, topics: &[String]) {
+        topics.iter().for_each(|topic| self.link.publisher.unsubscribe(topic));
+    }
+
+    /// Until the broker has confirmed all but the last `left` subscriptions.
+    pub(super) fn await_confirmations(&mut self, left: usize) -> Result<()> {
+        if !self.listen_while_news(SLOWEST_ANSWER, |observer| observer.unconfirmed_subscriptions <= left)? {
+            fail!(Unreachable, "the broker did not confirm a subscription");
+        }
+        Ok(())
+    }
+
     fn await_retained(&mut self, has_all: impl Fn(&Self) -> bool) -> Result<()> {
-        let mut last_news = Instant::now();
+        self.listen_while_news(END_OF_RETAINED, has_all).map(drop)
+    }
+
+    /// Returns whether it is done. Only a new topic puts the end off, so a fleet that keeps talking cannot.
+    fn listen_while_news(&mut self, silence: Duration, is_done: impl Fn(&Self) -> bool) -> Result<bool> {
         loop {
-            if let Some(error) = &self.outage {
-                return Err(error.clone());
-            }
-            let before = (self.heard.len(), self.unconfirmed_subscriptions);
-            let is_confirmed = self.unconfirmed_subscriptions == 0;
-            let patience = if is_confirmed { END_OF_RETAINED } else { SLOWEST_ANSWER };
-            match patience.checked_sub(last_news.elapsed()) {
-                _ if is_confirmed && has_all(self) => return Ok(()),
-                Some(left) => self.take_some(left),
-                None if is_confirmed => return Ok(()),
-                None => fail!(Unreachable, "the broker did not confirm a subscription"),
-            };
-            if before != (self.heard.len(), self.unconfirmed_subscriptions) {
-                last_news = Instant::now();
+            let before = self.heard.len();
+            let has_ended = |observer: &Self| observer.outage.is_some() || is_done(observer);
+            let had_news =
+                self.listen_until(silence, |observer| observer.heard.len() != before || has_ended(observer));
+            if !had_news || has_ended(self) {
+                return self.outage.clone().map_or(Ok(had_news), Err);
             }
         }
     }
@@ -178,9 +246,9 @@ impl Observer {
     fn take_message(&mut self, topic: String, payload: Vec<u8>) -> Option<(Name, Vec<u8>)> {
         let mut report = None;
         match topics::split(&topic) {
-            _ if payload.is_empty() => return None,
             Some((id, Leaf::State)) => report = Some((id, payload)),
             Some((id, Leaf::Online)) => self.census.hear_presence(id, &payload),
+            _ if payload.is_empty() => return None,
             Some((id, Leaf::Reply)) => {
                 match self.census.open(&id, &payload, |answer: &Answer| &answer.report) {
                     Ok(answer) => {

@@ -2,11 +2,12 @@
 
 use super::census::{self, Census};
 use super::file::Contents;
-use super::forecast;
 use super::rollout::Step;
+use super::standing::Standing;
 use crate::base::{Code, Error, Name};
 use crate::judge::median;
-use crate::protocol::selector::Labels;
+use crate::protocol::desired::Target;
+use crate::protocol::selector::{Candidate, Labels};
 use crate::protocol::status::{ModelStatus, State};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -69,11 +70,37 @@ pub struct Progress<'a> {
     /// `None` once it is published in full.
     pub step: Option<Step>,
     pub percent: Option<u8>,
+    /// Devices stop before the switch, and are done there.
+    pub staged: bool,
     pub canaries: &'a [Name],
+    #[serde(flatten)]
+    pub counts: Counts,
+}
+
+/// The devices that a release is meant for. Those in none of the groups have not heard of it yet.
+#[derive(Default, Serialize)]
+pub struct Counts {
     pub devices: usize,
     pub done: usize,
     pub failed: usize,
     pub working: usize,
+    pub pinned: usize,
+    pub overridden: usize,
+    /// They have no report, or one that leaves the model out.
+    pub unseen: usize,
+}
+
+impl Counts {
+    /// Such as ", 2 pinned", for each group that a rollout does not move.
+    pub fn describe_others(&self) -> String {
+        let groups =
+            [(self.pinned, "pinned"), (self.overridden, "with a local override"), (self.unseen, "unseen")];
+        groups
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, title)| format!(", {count} {title}"))
+            .collect()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -168,49 +195,47 @@ fn rollouts<'a>(census: &Census, file: &'a Contents) -> Vec<Progress<'a>> {
     let mut rows = Vec::new();
     for model in models {
         let (record, mut by_release) = (file.rollouts.get(model), BTreeMap::new());
-        let everyone = Default::default();
-        for report in forecast::audience(census, file, model, &everyone) {
-            let candidate = report.as_candidate(model);
+        let no_labels = Labels::new();
+        for (id, device) in &census.devices {
+            let report = device.report.as_deref();
+            let candidate = match report {
+                Some(report) if report.runtimes_for(model).next().is_none() => continue,
+                Some(report) => report.as_candidate(model),
+                None => {
+                    let classes = file.devices.get(id).map(|device| device.classes.clone());
+                    Candidate { id, labels: &no_labels, classes: classes.unwrap_or_default() }
+                }
+            };
             // A rollout counts all that it is heading for, not only those that it has reached.
             let heading =
                 record.filter(|record| record.select.selects(&candidate, None)).map(|record| &record.target);
-            let Some(target) = heading
-                .or_else(|| desired.as_ref()?.target_for(model, &candidate))
-                .filter(|target| !target.remove)
-            else {
-                continue;
-            };
+            let target = heading.or_else(|| desired.as_ref()?.target_for(model, &candidate));
+            let Some(target @ &Target { release: Some(release), .. }) = target else { continue };
             let own = record.filter(|record| record.target.release == target.release);
-            let row = by_release.entry(target.release).or_insert_with(|| Progress {
+            let Progress { counts, .. } = by_release.entry(release).or_insert_with(|| Progress {
                 model: model.clone(),
                 version: target.version.clone(),
                 step: own.map(|record| record.step),
                 percent: own.and_then(|record| record.percent),
+                staged: target.stage,
                 canaries: own.map_or(&[], |record| &record.canaries),
-                devices: 0,
-                done: 0,
-                failed: 0,
-                working: 0,
+                counts: Counts::default(),
             });
-            let slots = || {
-                report
-                    .models
-                    .iter()
-                    .filter(|status| status.name == *model && status.wanted_release == target.release)
-            };
-            let has_arrived = |status: &ModelStatus| {
-                status.release == target.release || (target.stage && status.state == State::Staged)
-            };
-            let failed_earlier = own.is_some_and(|record| {
-                record.failures.iter().any(|failure| failure.devices.contains(&report.device))
-            });
-            row.devices += 1;
-            if failed_earlier
-                || slots().any(|status| status.fault().is_some() && status.state != State::Retrying)
-            {
-                row.failed += 1;
-            } else if slots().next().is_some() {
-                *if slots().all(has_arrived) { &mut row.done } else { &mut row.working } += 1;
+            let slots = || report.into_iter().flat_map(|report| report.slots_of(model));
+            let failed_earlier =
+                own.iter().flat_map(|record| &record.failures).any(|failure| failure.devices.contains(id));
+            counts.devices += 1;
+            match Standing::of(slots(), release, target.stage) {
+                _ if report.is_some_and(|report| report.overrides(model)) => counts.overridden += 1,
+                _ if file.is_pinned(id, model) => counts.pinned += 1,
+                _ if failed_earlier => counts.failed += 1,
+                _ if report.is_none() => counts.unseen += 1,
+                Standing::Failed(_) => counts.failed += 1,
+                Standing::Done => counts.done += 1,
+                Standing::Working if slots().any(|slot| slot.wanted_release == Some(release)) => {
+                    counts.working += 1
+                }
+                Standing::Working => {}
             }
         }
         rows.extend(by_release.into_values());
@@ -261,14 +286,13 @@ impl<'a> Overview<'a> {
 
 impl Progress<'_> {
     pub fn stage(&self) -> String {
-        match (self.step, self.percent) {
-            (None, _) => "published".into(),
-            (Some(Step::Build), _) => "on the builders".into(),
-            (Some(Step::Canaries), _) => "on the canaries".into(),
-            (Some(Step::Waves), percent) => format!("wave {}%", percent.unwrap_or(0)),
-            (Some(Step::Halted), percent) => format!("halted at {}%", percent.unwrap_or(0)),
-            (Some(Step::Withdrawn), _) => "withdrawn".into(),
-        }
+        let stage = self.step.map_or("published".into(), |step| step.describe(self.percent));
+        stage + if self.staged { ", staged" } else { "" }
+    }
+
+    /// What the devices in `done` are.
+    pub fn done_title(&self) -> &'static str {
+        if self.staged { "staged" } else { "done" }
     }
 }
 

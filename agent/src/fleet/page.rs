@@ -8,7 +8,13 @@ use std::fmt::Display;
 
 /// Devices choose their own labels and messages, so all text goes through here.
 fn escape(text: impl Display) -> String {
-    text.to_string().replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    let steers = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.to_string()
+        .replace(steers, " ")
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }
 
 fn small(text: impl Display) -> String {
@@ -55,14 +61,14 @@ fn tiles(overview: &Overview) -> String {
 
 fn rollout(progress: &Progress) -> String {
     let parts = [
-        (progress.done, "good", "done"),
-        (progress.working, "busy", "under way"),
-        (progress.failed, "bad", "failed"),
+        (progress.counts.done, "good", progress.done_title()),
+        (progress.counts.working, "busy", "under way"),
+        (progress.counts.failed, "bad", "failed"),
     ];
     let share = |(count, tone, _): (usize, &str, &str)| {
         format!(
             "<div class=\"{tone}\" style=\"width:{:.2}%\"></div>",
-            100.0 * count as f64 / progress.devices.max(1) as f64
+            100.0 * count as f64 / progress.counts.devices.max(1) as f64
         )
     };
     let counts = text::join(
@@ -73,11 +79,12 @@ fn rollout(progress: &Progress) -> String {
     let canaries = (!progress.canaries.is_empty())
         .then(|| format!("; canaries: {}", text::join(progress.canaries, ", ")));
     format!(
-        "<div class=\"rollout\"><b>{}</b> · <span class=\"{tone}\">{}</span><div class=\"bar\">{}</div><small>{counts}, of {}{}</small></div>\n",
+        "<div class=\"rollout\"><b>{}</b> · <span class=\"{tone}\">{}</span><div class=\"bar\">{}</div><small>{counts}{}, of {}{}</small></div>\n",
         escape(text::join([&progress.model].into_iter().chain(&progress.version), " ")),
         escape(progress.stage()),
         parts.map(share).concat(),
-        progress.devices,
+        progress.counts.describe_others(),
+        progress.counts.devices,
         escape(canaries.unwrap_or_default())
     )
 }

@@ -9,24 +9,26 @@ use crate::protocol::topics;
 use crate::protocol::topics::Leaf;
 use crate::release::folder::{self, Folder};
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 const RESCAN_EVERY: Duration = Duration::from_secs(1);
 
 /// The releases in each of `roots`, or one or two folders below.
 pub fn find_releases(roots: &[PathBuf]) -> BTreeMap<Digest, PathBuf> {
-    fn below(path: &Path, depth: usize) -> Vec<Folder> {
-        match Folder::at(path) {
-            Some(folder) => vec![folder],
-            None if depth > 0 => {
-                durable::entries(path).iter().flat_map(|entry| below(entry, depth - 1)).collect()
-            }
-            None => Vec::new(),
-        }
-    }
-    let folders = roots.iter().flat_map(|root| below(root, 2));
-    folders.filter_map(|folder| Some((folder.documents().ok()?.manifest.id(), folder.0))).collect()
+    search(roots, 2).into_iter().flatten().collect()
+}
+
+fn search(paths: &[PathBuf], depth: usize) -> Vec<Result<(Digest, PathBuf)>> {
+    let below = |path: &PathBuf| match Folder::at(path) {
+        Some(folder) => vec![folder.documents().map(|documents| (documents.manifest.id(), folder.0))],
+        None if path.is_file() => Vec::new(),
+        None => match durable::list(path) {
+            Ok(entries) => depth.checked_sub(1).map_or(Vec::new(), |depth| search(&entries, depth)),
+            Err(error) => vec![Err(error)],
+        },
+    };
+    paths.iter().flat_map(below).collect()
 }
 
 /// Only the names that a release's own files have, so that nothing else in the folder leaks.
@@ -49,13 +51,22 @@ pub struct Server {
 
 impl Server {
     pub fn open(settings: &Mqtt, roots: Vec<PathBuf>) -> Result<Self> {
-        let releases = find_releases(&roots);
-        if releases.is_empty() {
-            fail!(
-                FileMissing,
-                "there is no release in the folders given; make one with `stoker release create`"
-            );
+        let (mut releases, mut unreadable) = (BTreeMap::new(), Vec::new());
+        for found in search(&roots, 2) {
+            match found {
+                Ok(release) => releases.extend([release]),
+                Err(error) => unreadable.push(error),
+            }
         }
+        if releases.is_empty() {
+            return Err(unreadable.pop().unwrap_or_else(|| {
+                error!(
+                    FileMissing,
+                    "there is no release in the folders given; make one with `stoker release create`"
+                )
+            }));
+        }
+        unreadable.iter().for_each(|error| tracing::warn!("not served: {error}"));
         let link = OperatorLink::open(settings, vec![topics::of_all_devices(&settings.fleet, Leaf::Fetch)])?;
         tracing::info!("serving {} release(s) to the fleet {}", releases.len(), settings.fleet);
         Ok(Self { link, fleet: settings.fleet.clone(), roots, releases, scanned_at: Instant::now() })

@@ -1,7 +1,7 @@
 //! What a device says about itself.
 
 use super::selector::{Candidate, Labels};
-use super::status::ModelStatus;
+use super::status::{ModelStatus, State};
 use crate::base::document::Document;
 use crate::base::{Digest, Error, Name};
 use crate::runtime::Class;
@@ -62,6 +62,16 @@ impl Report {
 
     pub fn classes_for<'a>(&'a self, model: &'a Name) -> impl Iterator<Item = &'a Class> {
         self.runtimes_for(model).filter_map(|runtime| runtime.class.as_ref())
+    }
+
+    /// The model's status on each runtime that still takes it.
+    pub(crate) fn slots_of<'a>(&'a self, model: &'a Name) -> impl Iterator<Item = &'a ModelStatus> {
+        self.models.iter().filter(move |status| status.name == *model && status.state != State::Retired)
+    }
+
+    /// Whether a change on the device itself outranks what the fleet wants for the model.
+    pub(crate) fn overrides(&self, model: &Name) -> bool {
+        self.models.iter().any(|status| status.name == *model && status.pinned)
     }
 
     pub fn as_candidate(&self, model: &Name) -> Candidate<'_> {

@@ -53,6 +53,16 @@ impl Selector {
         *self == Self::default()
     }
 
+    /// Whether it plainly selects no device that `other` does not.
+    pub(crate) fn is_within(&self, other: &Self) -> bool {
+        fn narrows<T: PartialEq>(these: &[T], those: &[T]) -> bool {
+            those.is_empty() || (!these.is_empty() && these.iter().all(|one| those.contains(one)))
+        }
+        narrows(&self.ids, &other.ids)
+            && narrows(&self.classes, &other.classes)
+            && other.labels.iter().all(|(key, value)| self.labels.get(key) == Some(value))
+    }
+
     pub fn selects(&self, device: &Candidate, release: Option<&Digest>) -> bool {
         let same = |a: &str, b: &str| a.trim().to_lowercase() == b.trim().to_lowercase();
         let has_label = |(key, value): (&Name, &String)| {
@@ -71,8 +81,10 @@ impl Selector {
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let labels = self.labels.iter().map(|(key, value)| format!("{key}={value}"));
-        let parts =
-            [text::join(&self.ids, " or "), text::join(&self.classes, " or ")].into_iter().chain(labels);
+        let parts = [text::join(&self.ids, " or "), text::join(&self.classes, " or ")]
+            .into_iter()
+            .chain(labels)
+            .chain(self.up_to_rank.map(|_| "an earlier wave".into()));
         match text::join(parts.filter(|part| !part.is_empty()), " and ") {
             parts if parts.is_empty() => f.write_str("every device"),
             parts => f.write_str(&parts),

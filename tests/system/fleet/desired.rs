@@ -174,7 +174,7 @@ fn the_fleet_file_keeps_its_comments_and_a_stale_copy_is_refused() {
     let stale = read(&path).replace("[all.models.det]", "# Approved on Monday\n[all.models.det]");
     write(&path, format!("\u{feff}{}", stale.replace('\n', "\r\n")));
     fleet.publish(2, "");
-    assert_has(read(&path), "# Approved on Monday\n[all.models.det]\nversion = \"2\"");
+    assert_has(read(&path), "# Approved on Monday\r\n[all.models.det]\r\nversion = \"2\"");
     fleet
         .operator
         .run("release create model.onnx --name det --version 2 --key ops.key --out other --workspace 64");

@@ -1,11 +1,14 @@
 //! An operator, a broker and daemons.
 
+mod census;
 mod desired;
+mod file;
 mod hostile;
 mod identity;
 mod link;
 mod orders;
 mod protocol;
+mod refusals;
 mod rollouts;
 mod views;
 

@@ -48,12 +48,21 @@ impl Operator {
         self.path(&format!("www/{version}")).display().to_string()
     }
 
+    /// What a command prints for people.
+    pub fn text(&self, line: &str) -> String {
+        String::from_utf8_lossy(&self.command(line).output().unwrap().stdout).into()
+    }
+
     pub fn host(&self) -> Host {
         Host::serving(&self.path("www"))
     }
 
+    /// It asks nothing of the host, whose answers are scripted for the device.
     pub fn roll_out(&self, version: u8, host: &Host, flags: &str) -> Value {
-        self.run(&format!("fleet rollout www/{version} --key ops.key --url {}/{version} {flags}", host.url))
+        self.run(&format!(
+            "fleet rollout www/{version} --key ops.key --url {}/{version} --skip-checks {flags}",
+            host.url
+        ))
     }
 
     /// The first device's entry in `fleet status`, once `condition` holds for it.

@@ -27,6 +27,7 @@ pub enum Fleet {
     Why {
         device: Name,
         model: Option<Name>,
+        /// The operator's secret key
         #[arg(long, value_name = "FILE", env = "STOKER_KEY")]
         key: Option<PathBuf>,
     },
@@ -34,8 +35,9 @@ pub enum Fleet {
     Logs {
         device: Name,
         model: Name,
-        #[command(flatten)]
-        key: Key,
+        /// The operator's secret key
+        #[arg(long, value_name = "FILE", env = "STOKER_KEY")]
+        key: PathBuf,
     },
     /// Undo the rollout that is under way, or else the last one
     Rollback {
@@ -84,7 +86,7 @@ pub enum Fleet {
         #[command(flatten)]
         key: Key,
     },
-    /// Pin a device's key, so that it can be a builder or a canary
+    /// Record a device's key, so that it can be a builder or a canary
     Enroll {
         device: Name,
         /// As `stoker identity` shows it on the device
@@ -109,6 +111,9 @@ pub struct Key {
     /// The operator's secret key
     #[arg(long, value_name = "FILE", env = "STOKER_KEY")]
     pub key: PathBuf,
+    /// Publish even if no device trusts the key
+    #[arg(long)]
+    pub skip_checks: bool,
 }
 
 #[derive(Args)]
@@ -168,6 +173,12 @@ pub struct Rollout {
     /// Say what each class would do and what would be sent, and change nothing
     #[arg(long)]
     pub dry_run: bool,
+    /// Widen a withdrawn, halted or unfinished rollout without the steps that it had
+    #[arg(long)]
+    pub force: bool,
+    /// Publish even if the host lacks the release's files, or no device trusts its key
+    #[arg(long)]
+    pub skip_checks: bool,
     /// Devices stop before the switch, until a rollout without this flag
     #[arg(long)]
     pub stage: bool,

@@ -12,7 +12,6 @@ use serde_json::json;
 
 /// Needs no broker, so that it can be done at the factory. With one, a wrong fingerprint is caught.
 pub fn enroll(config: &Config, device: &Name, fingerprint: Fingerprint, builder: bool) -> Result<Output> {
-    let mut file = FleetFile::read_to_change(config)?;
     let observed = config.mqtt.url.as_ref().map(|_| Observer::of_device(&config.mqtt, device, None));
     let observer = observed.and_then(|observed| observed.inspect_err(|error| tracing::warn!("{error}")).ok());
     let report = observer.as_ref().and_then(|observer| observer.census.report_of(device));
@@ -23,6 +22,7 @@ pub fn enroll(config: &Config, device: &Name, fingerprint: Fingerprint, builder:
              and if it is right, something else reports under this id"
         );
     }
+    let mut file = FleetFile::read_to_change(config)?;
     let mut others = file.contents.devices.iter().filter(|(id, _)| *id != device);
     if let Some((other, _)) = others.find(|(_, other)| other.fingerprint.as_ref() == Some(&fingerprint)) {
         fail!(DuplicateId, "{other} is enrolled with this fingerprint already");
@@ -43,8 +43,8 @@ pub fn enroll(config: &Config, device: &Name, fingerprint: Fingerprint, builder:
 }
 
 pub fn forget(config: &Config, device: &Name) -> Result<Output> {
-    let mut file = FleetFile::read_to_change(config)?;
     let observer = Observer::of_device(&config.mqtt, device, None)?;
+    let mut file = FleetFile::read_to_change(config)?;
     let section = file.contents.devices.remove(device);
     if section.is_none()
         && observer

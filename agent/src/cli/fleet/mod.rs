@@ -9,13 +9,15 @@ mod status;
 use super::operator::signing_key;
 use super::{Context, Output};
 use crate::base::{Name, Result, text};
-use crate::config::Config;
+use crate::config::{Config, Mqtt};
 use crate::fleet::editor::{Editor, Extent};
 use crate::fleet::file::Contents;
+use crate::fleet::observer::Observer;
 use crate::fleet::{census::Census, serve};
 use crate::protocol::orders::Order;
 use args::{Fleet, Key};
 use serde_json::json;
+use std::{collections::BTreeSet, slice};
 
 pub fn fleet(context: &Context, command: Fleet) -> Result<Output> {
     let config = &*context.config;
@@ -24,19 +26,26 @@ pub fn fleet(context: &Context, command: Fleet) -> Result<Output> {
         Fleet::Status { watch, html } => status::status(context, watch, html.as_deref()),
         Fleet::Classes => status::classes(config),
         Fleet::Why { device, model, key } => questions::why(config, &device, model.as_ref(), key.as_deref()),
-        Fleet::Logs { device, model, key } => questions::logs(config, &device, &model, &key.key),
-        Fleet::Rollback { model, key } => change(config, &key, None, |contents, _| {
-            contents.roll_back(&model)?;
-            let placement = contents.all.placement(&model);
-            Ok(match text::join(placement.targets().filter_map(|target| target.version.as_ref()), " and ") {
-                versions if versions.is_empty() => {
-                    format!("{model} is withdrawn; a device with no earlier engine keeps it")
-                }
-                versions => format!("{model} goes back to version {versions}"),
+        Fleet::Logs { device, model, key } => questions::logs(config, &device, &model, &key),
+        Fleet::Rollback { model, key } => {
+            change_with(config, &key, &[], Observer::open_at_once, |contents, _| {
+                contents.roll_back(&model)?;
+                let placement = contents.all.placement(&model);
+                Ok(
+                    match text::join(
+                        placement.targets().filter_map(|target| target.version.as_ref()),
+                        " and ",
+                    ) {
+                        versions if versions.is_empty() => {
+                            format!("{model} is withdrawn; a device with no earlier engine keeps it")
+                        }
+                        versions => format!("{model} goes back to version {versions}"),
+                    },
+                )
             })
-        }),
+        }
         Fleet::Pin { device, model, version, key } => {
-            change(config, &key, Some(&device), |contents, census| {
+            change(config, &key, slice::from_ref(&device), |contents, census| {
                 check_known(census, &device)?;
                 let live = census
                     .report_of(&device)
@@ -53,12 +62,14 @@ pub fn fleet(context: &Context, command: Fleet) -> Result<Output> {
                 Ok(format!("{device} is pinned to {model} {}", text::or_unknown(pinned.version)))
             })
         }
-        Fleet::Unpin { device, model, key } => change(config, &key, Some(&device), |contents, _| {
-            contents
-                .unpin(&device, &model)
-                .map(|()| format!("{device} follows the rollouts of {model} again"))
-        }),
-        Fleet::Remove { model, select, key } => change(config, &key, None, |contents, census| {
+        Fleet::Unpin { device, model, key } => {
+            change(config, &key, slice::from_ref(&device), |contents, _| {
+                contents
+                    .unpin(&device, &model)
+                    .map(|()| format!("{device} follows the rollouts of {model} again"))
+            })
+        }
+        Fleet::Remove { model, select, key } => change(config, &key, &[], |contents, census| {
             let select = select.to_selector()?;
             let is_reported =
                 census.reports().flat_map(|report| &report.models).any(|status| status.name == model);
@@ -97,15 +108,30 @@ fn check_known(census: &Census, device: &Name) -> Result<()> {
     Ok(())
 }
 
-/// `edit` returns what it did, in words. The generation is that of `device`'s document, or the fleet's.
 fn change(
     config: &Config,
     key: &Key,
-    device: Option<&Name>,
+    devices: &[Name],
     edit: impl FnOnce(&mut Contents, &Census) -> Result<String>,
 ) -> Result<Output> {
-    let key = signing_key(&key.key)?;
-    let mut editor = Editor::open(config, &key)?;
+    change_with(config, key, devices, Observer::open, edit)
+}
+
+/// `edit` returns what it did, in words. The generation is that of the first device's document, or the fleet's.
+fn change_with(
+    config: &Config,
+    Key { key, skip_checks }: &Key,
+    devices: &[Name],
+    observe: fn(&Mqtt, &Contents) -> Result<Observer>,
+    edit: impl FnOnce(&mut Contents, &Census) -> Result<String>,
+) -> Result<Output> {
+    let (key, device) = (signing_key(key)?, devices.first());
+    let mut editor = Editor::open_with(config, &key, observe)?;
+    if !skip_checks {
+        editor.check_trust(&BTreeSet::new(), |_, report| {
+            devices.is_empty() || devices.contains(&report.device)
+        })?;
+    }
     let ((message, _), contents) = (editor.change_and_publish(Extent::Changed, edit)?, &editor.contents);
     let generation = contents.section(device).map(|section| section.generation);
     Output::new(json!({"device": device, "generation": generation, "message": message}), message)
@@ -116,7 +142,7 @@ fn order(
     order: Order,
     args::Order { model, device: devices, key }: &args::Order,
 ) -> Result<Output> {
-    change(config, key, devices.first(), |contents, census| {
+    change(config, key, devices, |contents, census| {
         devices.iter().try_for_each(|device| check_known(census, device))?;
         contents.give_order(order, model, devices)?;
         let whom = if devices.is_empty() { "every device".into() } else { text::join(devices, ", ") };
@@ -124,9 +150,12 @@ fn order(
     })
 }
 
-fn publish(config: &Config, key: &Key, extent: Extent) -> Result<Output> {
-    let key = signing_key(&key.key)?;
+fn publish(config: &Config, Key { key, skip_checks }: &Key, extent: Extent) -> Result<Output> {
+    let key = signing_key(key)?;
     let mut editor = Editor::open(config, &key)?;
+    if !skip_checks {
+        editor.check_trust(&BTreeSet::new(), |_, _| true)?;
+    }
     let ((), documents) = editor.change_and_publish(extent, |_, _| Ok(()))?;
     if documents == 0 {
         fail!(

@@ -4,15 +4,18 @@ use super::args;
 use crate::base::{Bytes, Name, Result, text};
 use crate::cli::follow::Display;
 use crate::cli::operator::signing_key;
-use crate::cli::output::{or_dash, table};
+use crate::cli::output::{or_dash, printable, table};
 use crate::cli::{Context, Output};
 use crate::config::Config;
 use crate::fleet::editor::Editor;
 use crate::fleet::file::FleetFile;
 use crate::fleet::forecast::{self, Forecast, Release, Way};
 use crate::fleet::observer::Observer;
-use crate::fleet::rollout::{Ending, Hosting, Options, Outcome, Rollout, builders};
+use crate::fleet::rollout::{
+    Ending, Hosting, Options, Outcome, Rollout, builders, cautions, check_host, refuse_widening,
+};
 use crate::fleet::serve::Server;
+use crate::protocol::desired::Rule;
 use crate::protocol::selector::Selector;
 use crate::release::folder::Folder;
 use crate::release::keys::TrustedKeys;
@@ -44,6 +47,8 @@ fn options(args: &args::Rollout) -> Result<Options> {
         soak: args.soak,
         max_failures: args.max_failures,
         timeout: args.timeout,
+        force: args.force,
+        skip_checks: args.skip_checks,
     })
 }
 
@@ -55,22 +60,6 @@ pub fn rollout(context: &Context, args: &args::Rollout) -> Result<Output> {
     let key = signing_key(key)?;
     let editor = Editor::open(config, &key)?;
     let release = Release::read(folder, &editor.keys)?;
-    let audience: Vec<_> = forecast::audience(
-        &editor.observer.census,
-        &editor.contents,
-        &release.manifest.name,
-        &options.select,
-    )
-    .collect();
-    if audience.is_empty() && args.device.is_none() && !options.select.is_everyone() {
-        tracing::warn!("no device that has reported is selected by {}", options.select);
-    }
-    let doubters = audience
-        .iter()
-        .filter_map(|report| Some((&report.device, release.distrust(report, Some(&key.id()))?)));
-    for (device, distrust) in doubters.take(5) {
-        tracing::warn!("{device}: {distrust}");
-    }
     if options.hosting.serve {
         let server = Server::open(&config.mqtt, vec![release.folder.0.clone()])?;
         std::thread::spawn(|| server.run());
@@ -83,7 +72,7 @@ pub fn rollout(context: &Context, args: &args::Rollout) -> Result<Output> {
             .split_once(" done, ")
             .and_then(|(head, _)| head.split_once(':'))
             .map(|(step, _)| format!("{step} {}", started.elapsed().as_secs() / 30));
-        display.show(topic.as_deref().unwrap_or(message), message, None)
+        display.show(topic.as_deref().unwrap_or(message), &printable(message), None)
     };
     let rollout = Rollout::new(editor, release, &options, &mut say);
     let outcome = match &args.device {
@@ -91,6 +80,21 @@ pub fn rollout(context: &Context, args: &args::Rollout) -> Result<Output> {
         None => rollout.run()?,
     };
     Ok(Output::new(&outcome, describe(&outcome, &options))?.failing(outcome.error))
+}
+
+fn describe_cleared(rules: &[Rule], verb: &str) -> String {
+    let line = |Rule { select, target }: &Rule| {
+        let what = target.version.as_ref().map_or("removed".into(), |version| format!("version {version}"));
+        format!("{verb} the rule for {select} ({what})\n")
+    };
+    rules.iter().map(line).collect()
+}
+
+fn describe_pinned(devices: &[Name]) -> String {
+    match text::excerpt(&text::join(devices, ", ")) {
+        names if names.is_empty() => names,
+        names => format!("left alone, for a pin or a local override: {names}\n"),
+    }
 }
 
 fn describe(outcome: &Outcome, options: &Options) -> String {
@@ -102,6 +106,12 @@ fn describe(outcome: &Outcome, options: &Options) -> String {
         Ending::Withdrawn => {
             format!("{name} {version} is withdrawn, and the devices that tried it go back\n")
         }
+        Ending::Complete if outcome.staged => format!(
+            "{name} {version} is staged: {} ready, {} unfinished, {} offline\n",
+            outcome.done.len(),
+            outcome.unfinished.len(),
+            outcome.offline.len()
+        ),
         ending => format!(
             "{name} {version} is {ending}: {} done, {} unfinished, {} offline\n",
             outcome.done.len(),
@@ -109,6 +119,10 @@ fn describe(outcome: &Outcome, options: &Options) -> String {
             outcome.offline.len()
         ),
     };
+    if outcome.staged && outcome.error.is_none() {
+        text += "Devices stop before the switch; the same command without --stage makes it.\n";
+    }
+    text += &(describe_pinned(&outcome.pinned) + &describe_cleared(&outcome.cleared_rules, "cleared"));
     text += &super::status::describe_failures(&outcome.failures);
     if options.hosting.is_broker_alone() && matches!(outcome.outcome, Ending::Published | Ending::Complete) {
         text += "No --url was given, so devices that lack it need `stoker fleet serve` to be running.";
@@ -121,14 +135,23 @@ fn dry_run(config: &Config, folder: Folder, options: &Options, pinned: Option<&N
     let (model, mut file) = (&release.manifest.name, FleetFile::read(config)?.contents);
     file.refuse_reused_version(model, &release.manifest.version, release.id)?;
     let census = &Observer::open(&config.mqtt, &file)?.census;
+    let refusal = refuse_widening(&file, &release, options).err().filter(|_| pinned.is_none());
+    let mut warnings = cautions(census, &file, &release, &options.select, None);
+    warnings.retain(|_| pinned.is_none());
+    let hosting = &options.hosting;
+    if hosting.upload.is_none() && !options.skip_checks {
+        // It may be uploaded after this dry run.
+        let checked = hosting
+            .target(&release, options.stage)
+            .and_then(|target| check_host(config, &release, &target, hosting.serve));
+        warnings.extend(checked.unwrap_or_else(|error| vec![error]));
+    }
+    let cleared = file.rules_cleared_by(model, &options.select);
     pinned.into_iter().for_each(|device| drop(file.unpin(device, model)));
     let builders = builders::candidates(census, &file, &release, options)?;
     let classes =
         forecast::forecast(&release, forecast::audience(census, &file, model, &options.select), &builders);
-    let is_left_out = |report: &&_| {
-        forecast::is_pinned(report, &file, model) && options.select.selects(&report.as_candidate(model), None)
-    };
-    let pinned: Vec<_> = census.reports().filter(is_left_out).map(|report| &report.device).collect();
+    let pinned = forecast::left_alone(census, &file, model, &options.select);
     let row = |group: &Forecast| {
         let verdict = match (group.verdict, &group.builder, &group.error) {
             (_, _, Some(error)) => format!("cannot ({}): {error}", error.code),
@@ -148,15 +171,14 @@ fn dry_run(config: &Config, folder: Folder, options: &Options, pinned: Option<&N
     };
     let bytes = classes.iter().fold(0, |sum: u64, group| sum.saturating_add(group.bytes));
     let mut text = table(["CLASS", "DEVICES", "MB", "VERDICT"], classes.iter().map(row));
-    text.extend(
-        (!pinned.is_empty())
-            .then(|| format!("pinned, and so left alone: {}\n", text::excerpt(&text::join(&pinned, ", ")))),
-    );
+    text += &(describe_pinned(&pinned) + &describe_cleared(&cleared, "would clear"));
+    text.extend(warnings.iter().map(|warning| format!("warning ({}): {warning}\n", warning.code)));
     text +=
         &format!("{model} {} would send {}; nothing was published", release.manifest.version, Bytes(bytes));
     let failure = classes.iter().find_map(|group| {
         Some(group.error.clone()?.about(format!("{} cannot take it", or_dash(group.class.as_ref()))))
     });
-    let json = json!({"name": model, "version": release.manifest.version, "release": release.id, "classes": classes, "pinned": pinned, "bytes": bytes});
-    Ok(Output::new(json, text)?.failing(failure))
+    let json = json!({"name": model, "version": release.manifest.version, "release": release.id, "classes": classes, "pinned": pinned, "bytes": bytes,
+        "cleared_rules": cleared, "warnings": warnings});
+    Ok(Output::new(json, text)?.failing(refusal.or(failure)))
 }

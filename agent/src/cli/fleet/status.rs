@@ -4,9 +4,9 @@ use crate::base::{Error, Name, Result, durable, text};
 use crate::cli::output::{self, or_dash, table};
 use crate::cli::{Context, Output};
 use crate::config::Config;
-use crate::fleet::file::{Contents, FleetFile};
+use crate::fleet::file::{Contents, FleetFile, follow_links};
 use crate::fleet::observer::Observer;
-use crate::fleet::overview::{ClassSummary, Device, Failure, Overview, Progress};
+use crate::fleet::overview::{ClassSummary, Counts, Device, Failure, Overview, Progress};
 use crate::fleet::{editor, page};
 use crate::release::keys::TrustedKeys;
 use serde_json::json;
@@ -35,14 +35,21 @@ pub fn status(context: &Context, watch: bool, html: Option<&Path>) -> Result<Out
     }
     let mut file = FleetFile::read(config)?.contents;
     let (mut observer, mut shown) = (Observer::open(&config.mqtt, &file)?, String::new());
+    let (html, mut unreadable) = (html.filter(|_| !to_stdout).map(follow_links).transpose()?, None);
     loop {
-        let overview = Overview::of(&observer.census, &file, warnings(config, &observer, &file)?);
+        let warnings = unreadable.into_iter().chain(warnings(config, &observer, &file)?).collect();
+        let overview = Overview::of(&observer.census, &file, warnings);
         if to_stdout {
             return Output::new(json!({}), page::render(&overview, false));
         }
-        html.map(|path| durable::write(path, page::render(&overview, watch).as_bytes(), durable::PUBLIC))
-            .transpose()?;
-        match html {
+        if let Some(path) = &html {
+            durable::replace_keeping_access(
+                path,
+                page::render(&overview, watch).as_bytes(),
+                durable::PUBLIC,
+            )?;
+        }
+        match &html {
             _ if watch => {}
             _ if context.json => return Output::streamed(&overview),
             Some(path) => return Output::new(json!({}), format!("wrote {}", path.display())),
@@ -59,8 +66,11 @@ pub fn status(context: &Context, watch: bool, html: Option<&Path>) -> Result<Out
             shown = summary;
         }
         observer.listen(Duration::from_secs(1));
-        // It may be in the middle of an edit.
-        file = FleetFile::read(config).map_or(file, |file| file.contents);
+        // It may be in the middle of an edit, so the last good one stays in use.
+        unreadable = FleetFile::read(config).map(|read| file = read.contents).err();
+        if observer.outage.is_none() {
+            unreadable = unreadable.or(observer.follow(&file).err());
+        }
     }
 }
 
@@ -113,11 +123,14 @@ pub fn describe_failures(failures: &[Failure]) -> String {
 fn summarise(overview: &Overview) -> String {
     let online = overview.devices.iter().filter(|device| device.online).count();
     let rollout = |progress: &Progress| {
-        let Progress { model, done, working, failed, devices, .. } = progress;
+        let Counts { done, working, failed, devices, .. } = progress.counts;
         format!(
-            "{model} {}: {}; {done} of {devices} done, {working} under way, {failed} failed\n",
+            "{} {}: {}; {done} of {devices} {}, {working} under way, {failed} failed{}\n",
+            progress.model,
             or_dash(progress.version.as_ref()),
-            progress.stage()
+            progress.stage(),
+            progress.done_title(),
+            progress.counts.describe_others()
         )
     };
     let parts = [
@@ -139,7 +152,7 @@ fn describe_devices(devices: &[Device]) -> String {
             rows.push([id.clone(), link.clone(), "-".into(), "-".into(), "-".into(), problem]);
         }
         for model in device.models {
-            let marks = [(model.verified == Some(false), ", unverified"), (model.pinned, ", pinned")];
+            let marks = [(model.verified == Some(false), ", unverified"), (model.pinned, ", local override")];
             let state = marks
                 .iter()
                 .filter(|(applies, _)| *applies)

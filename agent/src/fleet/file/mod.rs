@@ -1,15 +1,17 @@
 //! The fleet file: the operator's record of what should run where. The broker holds only copies.
 
 mod contents;
+mod encoding;
 mod rewrite;
 
 pub use contents::{Contents, Placement, Section};
 
-use crate::base::{AtPath, Result, document, durable};
+use crate::base::{AtPath, Bytes, Code, Result, document, durable, text};
 use crate::config::{
     Config,
     load::{parse_toml, read_toml},
 };
+use encoding::Style;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use toml_edit::{DocumentMut, Item};
@@ -20,24 +22,52 @@ const HEADING: &str =
     "# What should run where. `stoker fleet` updates and publishes this file; keep it in git.\n";
 
 pub struct FleetFile {
+    /// Behind any links, so that a link into a git checkout stays one.
     pub path: PathBuf,
     pub contents: Contents,
+    /// What was on the disk, if anything.
+    bytes: Option<Vec<u8>>,
     text: String,
+    style: Style,
     _lock: Option<File>,
 }
 
+/// Where `path` leads. A file may be new, but a link that leads nowhere is a mistake or a missing mount.
+pub(crate) fn follow_links(path: &Path) -> Result<PathBuf> {
+    match path.canonicalize().at(path) {
+        Err(error) if error.code == Code::FileMissing => {
+            if let Some(link) = path.ancestors().find(|link| link.is_symlink() && !link.exists()) {
+                fail!(
+                    FileMissing,
+                    "{} is a link to something that is not there; restore that, or remove the link",
+                    link.display()
+                );
+            }
+            Ok(path.into())
+        }
+        found => found,
+    }
+}
+
+fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
+    path.try_exists().at(path)?.then(|| text::read_bytes(path, SIZE_LIMIT)).transpose()
+}
+
 impl FleetFile {
-    fn path(config: &Config) -> &Path {
-        config.fleet_file.as_deref().unwrap_or(Path::new("fleet.toml"))
+    fn path(config: &Config) -> Result<PathBuf> {
+        follow_links(config.fleet_file.as_deref().unwrap_or(Path::new("fleet.toml")))
     }
 
     /// A file that does not exist is an empty one.
     pub fn read(config: &Config) -> Result<Self> {
-        let (path, fleet) = (Self::path(config), &config.mqtt.fleet);
-        let text = if path.exists() {
-            read_toml(path, SIZE_LIMIT)?
-        } else {
-            format!("{HEADING}format = {FORMAT}\nfleet = \"{fleet}\"\n")
+        let (path, fleet) = (&Self::path(config)?, &config.mqtt.fleet);
+        let bytes = read_if_present(path)?;
+        let (style, text) = match &bytes {
+            // Comments are written back, so not even they may be garbled.
+            Some(bytes) => {
+                (Style::of(bytes, &text::read_exactly(path, SIZE_LIMIT)?), read_toml(path, SIZE_LIMIT)?)
+            }
+            None => (Style::of(&[], ""), format!("{HEADING}format = {FORMAT}\nfleet = \"{fleet}\"\n")),
         };
         let is_newer = |written: DocumentMut| {
             written.get("format").and_then(Item::as_integer).is_some_and(|format| format > FORMAT)
@@ -52,33 +82,35 @@ impl FleetFile {
         if contents.format != FORMAT || contents.fleet != *fleet {
             fail!(BadConfig, "{} is not a fleet file for {fleet}, the fleet in the config", path.display());
         }
-        Ok(Self { path: path.into(), contents, text, _lock: None })
+        Ok(Self { path: path.into(), contents, bytes, text, style, _lock: None })
     }
 
     /// Keeps other commands from changing it until this is dropped. Its folder is what is locked,
     /// because saving replaces the file.
     pub fn read_to_change(config: &Config) -> Result<Self> {
-        let folder = durable::parent(Self::path(config));
+        let path = Self::path(config)?;
+        let folder = durable::parent(&path);
         let lock = File::open(folder).at(folder)?;
-        // Some network file systems cannot lock a folder; the check against the broker still applies.
+        // Some network file systems cannot lock a folder; the check in `save` still applies.
         let lock = lock.lock().ok().map(|()| lock);
         Ok(Self { _lock: lock, ..Self::read(config)? })
     }
 
     pub fn save(&mut self) -> Result<()> {
         let text = rewrite::keeping_comments(&self.text, &self.contents).at(&self.path)?;
-        if text.len() as u64 > SIZE_LIMIT {
-            fail!(TooLarge, "{} would grow beyond {}", self.path.display(), crate::base::Bytes(SIZE_LIMIT));
+        if text == self.text {
+            return Ok(());
         }
-        if text != self.text {
-            // A link into a git checkout stays one.
-            durable::write(
-                &self.path.canonicalize().unwrap_or(self.path.clone()),
-                text.as_bytes(),
-                durable::GROUP,
-            )?;
-            self.text = text;
+        let (path, bytes) = (self.path.display(), self.style.encode(&text));
+        if bytes.len() as u64 > SIZE_LIMIT {
+            fail!(TooLarge, "{path} would grow beyond {}", Bytes(SIZE_LIMIT));
         }
+        // Editors and git heed no lock.
+        if read_if_present(&self.path)? != self.bytes {
+            fail!(Busy, "{path} was changed while this command ran, so nothing was done; run it again");
+        }
+        durable::replace_keeping_access(&self.path, &bytes, durable::GROUP)?;
+        (self.bytes, self.text) = (Some(bytes), text);
         Ok(())
     }
 }

@@ -1,6 +1,5 @@
 //! Build once: one device of each class builds, and the operator signs its plan for the others.
 
-use super::tally::Standing;
 use super::{Options, Rollout, Step, Stop, hosting};
 use crate::base::control::Control;
 use crate::base::{Code, Error, Name, Result, durable};
@@ -9,6 +8,7 @@ use crate::fetch::broker::{BrokerSource, Mailbox};
 use crate::fleet::census::Census;
 use crate::fleet::file::Contents;
 use crate::fleet::forecast::{self, Release};
+use crate::fleet::standing::Standing;
 use crate::mqtt::link::LinkEvent;
 use crate::mqtt::operator_link::OperatorLink;
 use crate::protocol::question::Ask;

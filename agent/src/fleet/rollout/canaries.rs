@@ -1,32 +1,17 @@
 //! One enrolled device of each class goes first, and must itself say that all is well.
 
-use super::tally::Standing;
 use super::{Rollout, Step, Stop};
 use crate::base::{Name, Result, text};
 use crate::fleet::forecast;
+use crate::fleet::standing::Standing;
 use crate::protocol::question::Ask;
 use crate::protocol::selector;
-use crate::protocol::selector::{Candidate, Selector};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(15);
 
 impl Rollout<'_> {
-    /// The classes of enrolled devices that have no report now; their labels are not known either.
-    fn hidden_classes(&self) -> Vec<String> {
-        let (census, file, model) = (&self.editor.observer.census, &self.editor.contents, self.model());
-        let select = Selector { labels: BTreeMap::new(), ..self.options.select.clone() };
-        let hidden = file
-            .devices
-            .iter()
-            .filter(|(id, _)| census.report_of(id).is_none() && !file.is_pinned(id, model));
-        let selected = hidden.filter(|(id, device)| {
-            select.selects(&Candidate { id, labels: &select.labels, classes: device.classes.clone() }, None)
-        });
-        selected.flat_map(|(_, device)| device.classes.clone()).collect()
-    }
-
     pub(super) fn choose_canaries(&self) -> Result<BTreeSet<Name>> {
         let (census, file, model) = (&self.editor.observer.census, &self.editor.contents, self.model());
         let audience: Vec<_> = forecast::audience(census, file, model, &self.options.select).collect();
@@ -55,10 +40,11 @@ impl Rollout<'_> {
                 selector::rank(&self.release.id, id),
             )
         });
+        let unseen = forecast::unseen(census, file, model, &self.options.select);
         let classes: BTreeSet<_> = audience
             .iter()
             .flat_map(|report| report.as_candidate(model).classes)
-            .chain(self.hidden_classes())
+            .chain(unseen.into_iter().flat_map(|(_, device)| device.classes.clone()))
             .collect();
         let mut uncovered = Vec::new();
         for class in classes {
@@ -86,8 +72,10 @@ impl Rollout<'_> {
     }
 
     pub(super) fn try_on_canaries(&mut self, canaries: BTreeSet<Name>) -> Result<(), Stop> {
+        let has_waves = self.options.has_waves();
         self.update(|record| {
-            (record.step, record.canaries) = (Step::Canaries, canaries.iter().cloned().collect())
+            (record.step, record.canaries) = (Step::Canaries, canaries.iter().cloned().collect());
+            record.plan_steps(has_waves);
         })?;
         self.outcome.canaries = canaries.iter().cloned().collect();
         self.hear_from_canaries(&canaries)?;

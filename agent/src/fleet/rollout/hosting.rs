@@ -1,13 +1,11 @@
 //! Where devices get a release's files, and whether they are really there.
 
-use crate::base::control::Control;
 use crate::base::url::parse_url;
-use crate::base::{AtPath, Code, Result, text};
+use crate::base::{AtPath, Result, text};
 use crate::config::{CommandLine, Config, Transport};
 use crate::fetch::{Fetcher, meter::Meter};
 use crate::fleet::forecast::Release;
 use crate::protocol::desired::Target;
-use crate::release::folder;
 use crate::store::Store;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -30,7 +28,7 @@ fn read_file_urls(path: &Path) -> Result<BTreeMap<String, String>> {
             pair.ok_or_else(|| error!(BadArguments, "line {} is not a path and a URL", index + 1))?;
         Ok((file.replace('\\', "/").trim_start_matches("./").into(), url.trim().into()))
     };
-    let text = text::read(path, 1 << 20)?;
+    let text = text::decode(text::read_exactly(path, 1 << 20)?.as_bytes());
     text.lines()
         .enumerate()
         .filter(|(_, line)| !line.trim().is_empty())
@@ -76,45 +74,5 @@ impl Hosting {
             files: self.file_urls.as_deref().map(read_file_urls).transpose()?.unwrap_or_default(),
             ..Target::default()
         })
-    }
-
-    /// Without its supplements on the host, a whole class would build for itself after all.
-    pub fn check_supplements(&self, config: &Config, release: &Release, target: &Target) -> Result<()> {
-        let advice = format!(
-            "upload {} again, or add --upload; the same command then resumes",
-            release.folder.0.display()
-        );
-        let mut fetcher = None;
-        for (id, supplement) in &release.supplements {
-            let document = folder::supplement_path(id);
-            let files = supplement.files().map(|file| folder::file_path(&file.sha256));
-            let mut paths = files.chain([folder::signature_path(&document), document.clone()]);
-            let needs_links = self.urls.is_empty() && self.file_urls.is_some() && !self.serve;
-            if let Some(path) = paths.find(|path| needs_links && !target.files.contains_key(path)) {
-                fail!(NoSource, "--file-urls has no link for {path}; {advice}");
-            }
-            if self.urls.is_empty() && !target.files.contains_key(&document) {
-                continue;
-            }
-            let fetcher = fetcher
-                .get_or_insert_with(|| self::fetcher(config, Store::at(&release.folder.0), Transport::Http));
-            match fetcher.document(
-                &target.to_wish().sources,
-                release.id,
-                &document,
-                crate::base::document::SIZE_LIMIT,
-                &Control::default(),
-            ) {
-                Err(setback) if setback.error.code == Code::FileMissing => {
-                    fail!(NoSource, "the host does not have {document}; {advice}")
-                }
-                // The host may be open to the devices alone.
-                Err(setback) => {
-                    tracing::warn!("cannot tell whether the host has the new supplements: {}", setback.error)
-                }
-                Ok(_) => {}
-            }
-        }
-        Ok(())
     }
 }

@@ -3,21 +3,28 @@
 
 pub mod builders;
 mod canaries;
+mod cautions;
+mod host_check;
 mod hosting;
 mod record;
 mod tally;
 mod waves;
+mod widening;
 
+pub(crate) use cautions::cautions;
+pub(crate) use host_check::check_host;
 pub use hosting::Hosting;
 pub use record::{Record, Step};
 pub use tally::Allowance;
+pub(crate) use widening::refuse_widening;
 
 use super::editor::Editor;
 use super::file::Contents;
-use super::forecast::Release;
+use super::forecast::{self, Release};
 use super::overview::{self, Failure};
 use crate::base::{Code, Digest, Error, Name, Result, Span, text};
 use crate::protocol::desired::{Rule, Target};
+use crate::protocol::report::Report;
 use crate::protocol::selector::Selector;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -43,6 +50,23 @@ pub struct Options {
     pub soak: Span,
     pub max_failures: Allowance,
     pub timeout: Span,
+    /// Widen a withdrawn, halted or unfinished rollout.
+    pub force: bool,
+    pub skip_checks: bool,
+}
+
+impl Options {
+    fn has_canaries(&self) -> bool {
+        self.canaries || !self.named_canaries.is_empty()
+    }
+
+    fn has_waves(&self) -> bool {
+        self.waves.iter().any(|percent| *percent < 100)
+    }
+
+    fn is_watched(&self) -> bool {
+        self.has_canaries() || self.wait || self.hosting.serve || !self.waves.is_empty()
+    }
 }
 
 keywords!(Ending { Published = "published", Complete = "complete", Halted = "halted", Withdrawn = "withdrawn", Unfinished = "unfinished" });
@@ -55,12 +79,18 @@ pub struct Outcome {
     pub device: Option<Name>,
     pub generation: u32,
     pub outcome: Ending,
+    /// The devices have stopped before the switch.
+    pub staged: bool,
     pub builds: Vec<builders::Build>,
     pub canaries: Vec<Name>,
     pub done: Vec<Name>,
     pub unfinished: Vec<Name>,
     pub offline: Vec<Name>,
+    /// Left alone, for a pin or a local override.
+    pub pinned: Vec<Name>,
     pub failures: Vec<Failure>,
+    pub cleared_rules: Vec<Rule>,
+    pub warnings: Vec<Error>,
     #[serde(skip)]
     pub error: Option<Error>,
 }
@@ -117,7 +147,11 @@ impl<'a> Rollout<'a> {
             done: Vec::new(),
             unfinished: Vec::new(),
             offline: Vec::new(),
+            staged: options.stage,
+            pinned: Vec::new(),
             failures: Vec::new(),
+            cleared_rules: Vec::new(),
+            warnings: Vec::new(),
             error: None,
         };
         Self {
@@ -144,13 +178,40 @@ impl<'a> Rollout<'a> {
         }
     }
 
-    fn target(&self) -> Result<Target> {
+    fn warn(&mut self, warnings: Vec<Error>) {
+        for warning in warnings {
+            if !self.outcome.warnings.contains(&warning) {
+                tracing::warn!("{warning}");
+                self.outcome.warnings.push(warning);
+            }
+        }
+    }
+
+    /// Uploads the release, and sees that the host has it.
+    fn target(&mut self) -> Result<Target> {
         self.editor.contents.refuse_reused_version(self.model(), &self.outcome.version, self.release.id)?;
-        self.options.hosting.target(&self.release, self.options.stage)
+        let hosting = &self.options.hosting;
+        let target = hosting.target(&self.release, self.options.stage)?;
+        if !self.options.skip_checks {
+            self.warn(check_host(self.editor.config, &self.release, &target, hosting.serve)?);
+        }
+        Ok(target)
+    }
+
+    fn check_trust(&mut self, is_addressed: impl Fn(&Contents, &Report) -> bool) -> Result<()> {
+        if self.options.skip_checks {
+            Ok(())
+        } else {
+            self.editor.check_trust(&self.release.signers, is_addressed)
+        }
     }
 
     /// The device's own document outranks the fleet's until `fleet unpin`.
     pub fn pin(mut self, device: &Name) -> Result<Outcome> {
+        self.check_trust(|_, report| report.device == *device)?;
+        if self.editor.observer.census.report_of(device).is_none() {
+            self.warn(vec![error!(UnknownDevice, "{device} has not reported; check its id")]);
+        }
         let (model, target) = (self.model().clone(), self.target()?);
         self.editor.change(|contents| Ok(contents.section_mut(Some(device)).models.insert(model, target)))?;
         let generation = self.editor.contents.section(Some(device)).map_or(0, |section| section.generation);
@@ -158,23 +219,28 @@ impl<'a> Rollout<'a> {
     }
 
     pub fn run(mut self) -> Result<Outcome> {
-        let (options, census) = (self.options, &self.editor.observer.census);
-        let queues = builders::candidates(census, &self.editor.contents, &self.release, options)?;
-        let has_canaries = options.canaries || !options.named_canaries.is_empty();
-        let canaries = has_canaries.then(|| self.choose_canaries()).transpose()?;
-        let is_watched = has_canaries || options.wait || options.hosting.serve || !options.waves.is_empty();
+        let (options, model) = (self.options, self.model().clone());
+        refuse_widening(&self.editor.contents, &self.release, options)?;
+        self.check_trust(|file, report| forecast::is_addressed(report, file, &model, &options.select))?;
+        let (census, file) = (&self.editor.observer.census, &self.editor.contents);
+        let queues = builders::candidates(census, file, &self.release, options)?;
+        self.outcome.pinned = forecast::left_alone(census, file, &model, &options.select);
+        self.warn(cautions(census, file, &self.release, &options.select, Some(&self.editor.key.id())));
+        let canaries = options.has_canaries().then(|| self.choose_canaries()).transpose()?;
+        let is_watched = options.is_watched();
         if is_watched && self.members().is_empty() {
             fail!(
                 UnknownDevice,
                 "no device that is online would take this release, so there is nothing to watch"
             );
         }
-        let (model, release, target) = (self.model().clone(), self.release.id, self.target()?);
+        let (release, target) = (self.release.id, self.target()?);
         if !is_watched && queues.is_empty() {
             self.commit(target)?;
             return Ok(self.outcome);
         }
         let from_percent = self.editor.change(|contents| {
+            refuse_widening(contents, &self.release, options)?;
             contents.readmit(&model, release);
             let resumes = |old: &Record| {
                 old.target.release == Some(release)
@@ -193,6 +259,7 @@ impl<'a> Rollout<'a> {
                 (record.step, record.failures) = (Step::Waves, Vec::new());
             }
             record.target = target.clone();
+            record.plan_steps(options.has_waves() || (options.has_canaries() && record.canaries.is_empty()));
             Ok(record.percent)
         })?;
         self.take_steps(target, queues, canaries, from_percent, is_watched)
@@ -213,7 +280,6 @@ impl<'a> Rollout<'a> {
             if target.supplements != Vec::from_iter(self.release.supplements.keys().copied()) {
                 target = self.target()?;
             }
-            self.options.hosting.check_supplements(self.editor.config, &self.release, &target)?;
             self.update(|record| record.target = target.clone())?;
             canaries.map(|canaries| self.try_on_canaries(canaries)).transpose()?;
         }
@@ -226,19 +292,14 @@ impl<'a> Rollout<'a> {
     }
 
     fn commit(&mut self, target: Target) -> Result<()> {
-        let (model, release, select) = (self.model().clone(), self.release.id, &self.options.select);
-        self.editor.change(|contents| {
-            contents.readmit(&model, release);
-            if contents
-                .rollouts
-                .get(&model)
-                .is_some_and(|own| own.target.release == Some(release) && own.select == *select)
-            {
-                contents.rollouts.remove(&model);
-            }
-            contents.settle_rollout(&model);
-            contents.place(&model, vec![Rule { select: select.clone(), target }]);
-            Ok(())
+        let (model, select) = (&self.release.manifest.name, &self.options.select);
+        self.outcome.cleared_rules = self.editor.change(|contents| {
+            // Again, since another command may have stopped it during the upload.
+            refuse_widening(contents, &self.release, self.options)?;
+            contents.readmit(model, self.release.id);
+            let cleared = contents.rules_cleared_by(model, select);
+            contents.complete_rollout(model, Rule { select: select.clone(), target });
+            Ok(cleared)
         })?;
         self.outcome.generation = self.editor.contents.all.generation;
         Ok(())

@@ -8,6 +8,19 @@ use serde::{Deserialize, Serialize};
 
 keywords!(Step { Build = "build", Canaries = "canaries", Waves = "waves", Halted = "halted", Withdrawn = "withdrawn" });
 
+impl Step {
+    /// `percent` is the wave's.
+    pub(crate) fn describe(self, percent: Option<u8>) -> String {
+        match self {
+            Self::Build => "on the builders".into(),
+            Self::Canaries => "on the canaries".into(),
+            Self::Waves => format!("wave {}%", percent.unwrap_or(0)),
+            Self::Halted => format!("halted at {}%", percent.unwrap_or(0)),
+            Self::Withdrawn => "withdrawn".into(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Record {
@@ -53,9 +66,21 @@ impl Record {
         matches!(self.step, Step::Halted | Step::Withdrawn)
     }
 
+    /// Format 1 has no place for a rollout's flags. So before the first wave, a wave that reaches nobody says
+    /// that more steps were asked for: canaries or waves, and after the canaries, waves.
+    pub(crate) fn plan_steps(&mut self, has_more: bool) {
+        if self.percent.is_none() {
+            self.up_to_rank = has_more.then_some(0);
+        }
+    }
+
+    pub(crate) fn has_planned_steps(&self) -> bool {
+        self.percent.is_none() && self.up_to_rank.is_some()
+    }
+
     /// The rules for the devices that are meant to run the release by now.
     pub fn live_rules(&self) -> Vec<Rule> {
-        let wave = self.up_to_rank.map(|rank| Rule {
+        let wave = self.up_to_rank.filter(|_| !self.has_planned_steps()).map(|rank| Rule {
             select: Selector { up_to_rank: Some(rank), ..self.select.clone() },
             target: self.target.clone(),
         });

@@ -3,16 +3,10 @@
 use crate::base::{Error, Name, Result};
 use crate::fleet::census::Census;
 use crate::fleet::forecast::Release;
+use crate::fleet::standing::Standing;
 use crate::protocol::report::Report;
-use crate::protocol::status::{ModelStatus, State};
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
-
-pub enum Standing {
-    Done,
-    Working,
-    Failed(Error),
-}
 
 pub struct Goal<'a> {
     pub release: &'a Release,
@@ -23,36 +17,17 @@ pub struct Goal<'a> {
 }
 
 impl Goal<'_> {
-    fn of_slot(&self, status: &ModelStatus) -> Standing {
-        let is_live = status.release == Some(self.release.id);
-        match (status.state, &status.error, &status.unconfirmed) {
-            _ if status.wanted_release != Some(self.release.id) => Standing::Working,
-            (State::Failed | State::Unloadable, Some(error), _) => Standing::Failed(error.clone()),
-            (State::Installed, _, Some(error)) if is_live => Standing::Failed(error.clone()),
-            (State::Installed | State::Serving, ..) if is_live => Standing::Done,
-            (State::Staged, ..) if self.staged => Standing::Done,
-            _ => Standing::Working,
-        }
-    }
-
     /// Over the device's runtimes of `class`, or all of them.
     pub fn standing(&self, report: &Report, class: Option<&str>) -> Standing {
         if let Some(distrust) = self.release.distrust(report, Some(&self.signer)) {
             return Standing::Failed(distrust);
         }
-        let counts = |status: &&ModelStatus| {
-            status.name == self.release.manifest.name
-                && status.state != State::Retired
-                && class.is_none_or(|class| status.class.as_deref() == Some(class))
-        };
-        let slots =
-            report.models.iter().filter(|_| report.generation >= Some(self.generation)).filter(counts);
-        let worst = slots.map(|status| self.of_slot(status)).max_by_key(|standing| match standing {
-            Standing::Done => 0,
-            Standing::Working => 1,
-            Standing::Failed(_) => 2,
-        });
-        worst.unwrap_or(Standing::Working)
+        if report.generation < Some(self.generation) {
+            return Standing::Working;
+        }
+        let slots = report.slots_of(&self.release.manifest.name);
+        let slots = slots.filter(|status| class.is_none_or(|class| status.class.as_deref() == Some(class)));
+        Standing::of(slots, self.release.id, self.staged)
     }
 
     pub fn tally(&self, census: &Census, devices: &BTreeSet<Name>) -> Tally {

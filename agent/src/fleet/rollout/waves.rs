@@ -1,9 +1,10 @@
 //! Widens a rollout by shares of the fleet, and watches each share.
 
-use super::tally::{Goal, Standing, Tally};
+use super::tally::{Goal, Tally};
 use super::{Rollout, Step, Stop};
 use crate::base::{Name, Span};
 use crate::fleet::forecast;
+use crate::fleet::standing::Standing;
 use crate::protocol::selector::rank;
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -18,7 +19,9 @@ impl Rollout<'_> {
         let working = audience.filter(|report| report.classes_for(model).next().is_some());
         let (members, offline): (BTreeSet<_>, _) =
             working.map(|report| report.device.clone()).partition(|id| self.seen_online.contains(id));
-        self.outcome.offline = offline.into_iter().collect();
+        let unseen = forecast::unseen(census, &self.editor.contents, model, &self.options.select);
+        self.outcome.offline =
+            offline.into_iter().chain(unseen.into_iter().map(|(id, _)| id.clone())).collect();
         members
     }
 

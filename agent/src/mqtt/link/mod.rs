@@ -170,6 +170,7 @@ impl<F: FnMut(LinkEvent)> Link<F> {
                 }
                 Ok(Event::Incoming(Packet::PubAck(_))) => self.publisher.acknowledged(),
                 Ok(Event::Incoming(Packet::Publish(message))) => {
+                    self.publisher.note_received(message.retain);
                     self.emit(LinkEvent::Message { topic: message.topic, payload: message.payload.into() })
                 }
                 Ok(Event::Outgoing(Outgoing::Disconnect)) => return Ending::Closed,

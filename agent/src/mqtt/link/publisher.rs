@@ -10,6 +10,7 @@ struct Flow {
     connected: bool,
     unacknowledged: usize,
     closing: bool,
+    retained_received: u64,
 }
 
 #[derive(Clone)]
@@ -56,6 +57,15 @@ impl Publisher {
 
     pub fn awaits_acknowledgement(&self) -> bool {
         lock(&self.flow.0).unacknowledged > 0
+    }
+
+    /// How many messages have come from what the broker retains, and not from a client just now.
+    pub(crate) fn retained_received(&self) -> u64 {
+        lock(&self.flow.0).retained_received
+    }
+
+    pub(super) fn note_received(&self, is_retained: bool) {
+        lock(&self.flow.0).retained_received += u64::from(is_retained);
     }
 
     /// Lets what was retained arrive, then ends the connection so that the broker sends no last will.

@@ -1,0 +1,42 @@
+//! What an operator should know about a rollout, though it is no reason to refuse it.
+
+use crate::base::{Error, text};
+use crate::fleet::census::Census;
+use crate::fleet::file::Contents;
+use crate::fleet::forecast::{self, Release};
+use crate::protocol::selector::Selector;
+
+const DOUBTERS_NAMED: usize = 5;
+
+/// `signer` is the key that signs the desired state.
+pub fn cautions(
+    census: &Census,
+    file: &Contents,
+    release: &Release,
+    select: &Selector,
+    signer: Option<&str>,
+) -> Vec<Error> {
+    let (model, mut cautions) = (&release.manifest.name, Vec::new());
+    let audience: Vec<_> = forecast::audience(census, file, model, select).collect();
+    if census.reports().next().is_none() {
+        cautions.push(error!(
+            UnknownDevice,
+            "no device has reported, so it is not known whether any trusts the key"
+        ));
+    } else if audience.is_empty() && !select.is_everyone() {
+        cautions.push(error!(UnknownDevice, "no device that has reported is selected by {select}"));
+    }
+    let doubts =
+        audience.iter().filter_map(|report| Some(release.distrust(report, signer)?.about(&report.device)));
+    cautions.extend(doubts.take(DOUBTERS_NAMED));
+    if let Some(other) = file
+        .rollouts
+        .get(model)
+        .filter(|other| other.target.release != Some(release.id) && other.step != super::Step::Withdrawn)
+    {
+        let (version, state) =
+            (text::or_unknown(other.target.version.as_ref()), other.step.describe(other.percent));
+        cautions.push(error!(Cancelled, "this ends the rollout of {model} {version} ({state})"));
+    }
+    cautions
+}
