@@ -9,7 +9,7 @@ use crate::base::{Result, document, text};
 use crate::model::{npy, tensor::Interface};
 use crate::runtime::Class;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, fmt::Display, path::PathBuf};
 
 macro_rules! embed {
     ($($name:literal),+) => {
@@ -44,10 +44,11 @@ impl Python {
         WORKER.iter().try_for_each(|(name, source)| work_folder.write(name, source.as_bytes()))?;
         work_folder.write("job.json", &document::compact(job))?;
         work_folder.run(&self.0, &["-B", "-m", "stoker_worker", verb].map(String::from), on_event)?;
-        let result =
-            text::read_bytes(&work_folder.path("result.json"), document::SIZE_LIMIT).unwrap_or_default();
-        serde_json::from_slice(&result)
-            .map_err(|cause| error!(BuilderCrashed, "the worker left no readable result: {cause}"))
+        let unreadable =
+            |cause: &dyn Display| error!(BuilderCrashed, "the worker left no readable result: {cause}");
+        let result = text::read_bytes(&work_folder.path("result.json"), document::SIZE_LIMIT);
+        serde_json::from_slice(&result.map_err(|cause| unreadable(&cause))?)
+            .map_err(|cause| unreadable(&cause))
     }
 }
 

@@ -33,6 +33,15 @@ pub fn signing_key(path: &Path) -> Result<SigningKey> {
 }
 
 pub fn key(Key::New { path, no_password }: Key) -> Result<Output> {
+    // Before the password is asked for. A link counts even if it leads nowhere just now.
+    let files = ["key", "pub"].map(|extension| path.with_added_extension(extension));
+    if let Some(taken) = files.iter().find(|file| file.symlink_metadata().is_ok()) {
+        fail!(
+            BadArguments,
+            "{} exists, and a key is never overwritten; choose another name",
+            taken.display()
+        );
+    }
     let chosen = (!no_password).then(|| password("Password for the new key: ")).transpose()?;
     if let Some(chosen) = &chosen
         && (chosen.is_empty() || *chosen != password("Once more: ")?)
@@ -50,11 +59,13 @@ pub fn key(Key::New { path, no_password }: Key) -> Result<Output> {
 pub fn release(config: &Config, command: Release) -> Result<Output> {
     match command {
         Release::Create { file, name, version, key, out, flags } => {
+            // First, since packing can take minutes.
+            let key = signing_key(&key)?;
             let mut packer = Packer { flags: &flags, contents: Default::default() };
             let (shown, siblings) = (file.to_string_lossy(), &mut pack::beside(&file));
             let (manifest, mut notes) =
                 packer.pack_for(None, &file, &shown, siblings, name, Some(version))?;
-            let release = Folder::create(&out, &manifest, &packer.contents, &signing_key(&key)?)?;
+            let release = Folder::create(&out, &manifest, &packer.contents, &key)?;
             let size = manifest.files().iter().map(|file| file.size).sum();
             if manifest.samples.is_empty() {
                 notes.say("It has no --sample, so devices can only run a smoke test.");

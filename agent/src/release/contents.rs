@@ -115,7 +115,9 @@ impl Contents {
             model::refuse_stand_in(path)
                 .or_else(|error| if error.code == Code::WebPage { Ok(()) } else { Err(error) })
                 .at(path)?;
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let Some(name) = path.file_name().unwrap_or_default().to_str() else {
+                fail!(UnsafePath, "the name of {} is not UTF-8; rename the file", path.display());
+            };
             Ok(NamedFile { path: name.parse()?, file: self.add_file(path, 0)? })
         };
         paths.iter().map(add).collect()

@@ -5,7 +5,7 @@ use super::keys::{SIGNATURE_LIMIT, Signed, SigningKey, TrustedKeys};
 use super::supplement::Export;
 use super::{Manifest, Supplement};
 use crate::base::document::{Document, SIZE_LIMIT};
-use crate::base::{Code, Digest, FileRef, Result, durable, text};
+use crate::base::{AtPath, Code, Digest, FileRef, Result, durable, text};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -74,7 +74,8 @@ impl Folder {
     pub fn at(path: &Path) -> Option<Self> {
         let is_manifest = path.file_name().is_some_and(|name| name == MANIFEST);
         let folder = if is_manifest { durable::parent(path) } else { path };
-        folder.join(MANIFEST).is_file().then(|| Self(folder.into()))
+        // One that cannot be looked at counts, so that reading it names the cause.
+        (folder.is_dir() && folder.join(MANIFEST).try_exists().unwrap_or(true)).then(|| Self(folder.into()))
     }
 
     pub fn open(path: &Path) -> Result<Self> {
@@ -109,7 +110,7 @@ impl Folder {
         }
         let folder = Self(path.into());
         manifest.files().iter().try_for_each(|file| contents.get(file)?.copy_to(&folder.file(file), file))?;
-        if !path.join(INDEX).exists() {
+        if !path.join(INDEX).try_exists().at(&path.join(INDEX))? {
             folder.write_index(Vec::new())?;
         }
         folder.write_signed(MANIFEST, &signed)?;
@@ -185,8 +186,10 @@ impl Folder {
         }
         let signed = key.sign(supplement.to_pretty())?;
         self.write_signed(&supplement_path(&signed.id()), &signed)?;
-        let other_class = |old: &&Signed| {
-            Supplement::parse(old.text.as_bytes()).is_ok_and(|old| old.class != supplement.class)
+        // A damaged one serves no device, but one in a newer format may.
+        let other_class = |old: &&Signed| match Supplement::parse(old.text.as_bytes()) {
+            Ok(old) => old.class != supplement.class,
+            Err(error) => error.code == Code::NewerFormat,
         };
         self.write_index(
             documents.supplements.iter().filter(other_class).chain([&signed]).map(Signed::id).collect(),

@@ -151,7 +151,7 @@ impl SigningKey {
     /// Writes `STEM.key` and `STEM.pub`, and returns their paths.
     pub fn create(stem: &Path, password: Option<String>) -> Result<(PathBuf, PathBuf)> {
         let (secret_path, public_path) = (stem.with_added_extension("key"), stem.with_added_extension("pub"));
-        if secret_path.exists() {
+        if secret_path.try_exists().at(&secret_path)? {
             fail!(BadArguments, "{} exists, and a key is never overwritten", secret_path.display());
         }
         let pair = match password {

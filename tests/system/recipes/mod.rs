@@ -1,5 +1,6 @@
 //! The options of a recipe.
 
+mod files;
 mod keys;
 mod models;
 mod options;
