@@ -1,32 +1,34 @@
 //! `install`: turns any source into a release on the device.
 
 use super::follow::Display;
-use super::orders::{await_outcome, with_agent};
+use super::orders::{Goal, await_outcome, with_agent};
 use super::{Context, Output, args::Install};
 use crate::base::document::Document;
 use crate::base::url::{Url, below, folder_of, parse_url, shown};
 use crate::base::{Digest, FileRef, Name, RelativePath, Result};
+use crate::daemon::trust::Trust;
 use crate::pack;
-use crate::pack::{Packer, Siblings};
+use crate::pack::{Packer, Siblings, draft::Notes};
 use crate::protocol::command::{Installation, Request};
 use crate::protocol::status::Status;
 use crate::release::contents::{Content, Contents};
 use crate::release::folder::{Documents, Folder, MANIFEST};
-use crate::release::keys::TrustedKeys;
 use crate::release::{Manifest, Supplement};
 use crate::runtime::fit::{Fit, Verdict};
-use crate::runtime::probe::Probe;
+use crate::runtime::{Class, probe::Probe};
 use crate::socket::client::Client;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::{cell::RefCell, io::Write};
 
 struct Installer<'a> {
     context: &'a Context,
     args: &'a Install,
+    notes: RefCell<Notes>,
 }
 
 pub fn install(context: &Context, args: &Install) -> Result<Output> {
-    let installer = Installer { context, args };
+    let installer = Installer { context, args, notes: RefCell::default() };
     let source = args.source.to_string_lossy();
     let url = source.contains("://").then(|| parse_url(&source)).transpose()?;
     let (mut client, (model, status)) = match (url, Folder::at(&args.source)) {
@@ -46,7 +48,13 @@ pub fn install(context: &Context, args: &Install) -> Result<Output> {
             with_agent(context, |client| installer.own_release(client, &manifest, &contents))?
         }
     };
-    await_outcome(context, &mut client, status, &model, args.pace.no_wait)
+    let goal = if args.stage { Goal::Ready } else { Goal::Live };
+    await_outcome(context, &mut client, status, &model, &goal, args.pace.no_wait, &installer.notes.take())
+}
+
+fn local_classes(client: &mut Client) -> Result<Vec<Class>> {
+    let probes: BTreeMap<Name, Probe> = client.call(&Request::Runtimes)?;
+    Ok(probes.into_values().filter_map(|probe| Some(probe.facts.ok()?.class)).collect())
 }
 
 impl Installer<'_> {
@@ -70,7 +78,14 @@ impl Installer<'_> {
         };
         let name = self.args.name.clone().map_or_else(stem, Ok)?;
         let mut packer = Packer { flags: &self.args.flags, contents: Contents::default() };
-        Ok((packer.pack(path, shown, siblings, name, self.args.version.clone())?, packer.contents))
+        let classes = || Ok(with_agent(self.context, local_classes)?.1);
+        let (manifest, notes) =
+            packer.pack_for(Some(&classes), path, shown, siblings, name, self.args.version.clone())?;
+        for sentence in notes.sentences.iter().filter(|_| !self.context.json) {
+            let _ = writeln!(std::io::stderr(), "{}", super::output::printable(sentence));
+        }
+        self.notes.replace(notes);
+        Ok((manifest, packer.contents))
     }
 
     fn order(&self, model: &Name, manifest: String) -> Installation {
@@ -112,7 +127,7 @@ impl Installer<'_> {
     }
 
     fn open(&self, documents: &Documents) -> Result<(Manifest, Vec<Supplement>)> {
-        let keys = TrustedKeys::load(&self.context.config.trust.keys)?;
+        let keys = Trust::load(&self.context.config);
         self.check_hash(documents.manifest.id())?;
         let manifest: Manifest = keys.open(&documents.manifest)?;
         if self.args.version.as_ref().is_some_and(|version| *version != manifest.version) {
@@ -151,9 +166,7 @@ impl Installer<'_> {
     fn release_folder(&self, client: &mut Client, folder: &Folder) -> Result<(Name, Status)> {
         let documents = folder.documents()?;
         let (manifest, supplements) = self.open(&documents)?;
-        let probes: BTreeMap<Name, Probe> = client.call(&Request::Runtimes)?;
-        let classes: Vec<_> =
-            probes.into_values().filter_map(|probe| Some(probe.facts.ok()?.class)).collect();
+        let classes = local_classes(client)?;
         let mut copy = |file| {
             client
                 .hand_over(file, &Content::file(&folder.file(&file)))

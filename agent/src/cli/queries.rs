@@ -2,10 +2,11 @@
 
 use super::Context;
 use super::output::{Output, or_dash, table};
-use crate::base::{Bytes, Name, Result, Span, text};
+use crate::base::{Bytes, Error, Name, Result, Span, text};
 use crate::daemon::device_key::Identity;
 use crate::daemon::load;
 use crate::daemon::status;
+use crate::pack::draft::Notes;
 use crate::protocol::command::Request;
 use crate::protocol::status::Log;
 use crate::protocol::status::{ModelStatus, Status, unknown_model};
@@ -70,13 +71,19 @@ pub fn status(context: &Context) -> Result<Output> {
 }
 
 /// One model: its main runtime's status, with all its runtimes under `runtimes`.
-pub fn explain(context: &Context, status: &Status, model: &Name) -> Result<Output> {
+pub fn conclude(
+    context: &Context,
+    status: &Status,
+    model: &Name,
+    failure: Option<Error>,
+    notes: &Notes,
+) -> Result<Output> {
     let entries: Vec<_> = status.models.iter().filter(|entry| entry.name == *model).collect();
     let main_runtime = context.config.main_runtime(model);
     let main = entries
         .iter()
         .min_by_key(|entry| Some(&entry.runtime) != main_runtime.as_ref())
-        .ok_or_else(|| unknown_model(model))?;
+        .ok_or_else(|| failure.clone().unwrap_or_else(|| unknown_model(model)))?;
     let mut json = json!(main);
     json["runtimes"] = json!(entries);
     json["path"] = json!(main.version.as_ref().map(|_| {
@@ -87,7 +94,16 @@ pub fn explain(context: &Context, status: &Status, model: &Name) -> Result<Outpu
             .display()
             .to_string()
     }));
-    Output::new(json, reasons(&entries))
+    notes.add_to(&mut json);
+    // The failure is printed last, and only there.
+    let repeats = |text: &String| failure.as_ref().is_some_and(|failure| text.contains(&failure.message));
+    let shown = entries.iter().map(|entry| ModelStatus {
+        reason: if repeats(&entry.reason) { entry.state.to_string() } else { entry.reason.clone() },
+        notes: entry.notes.iter().filter(|note| !repeats(note)).cloned().collect(),
+        ..(*entry).clone()
+    });
+    let text = reasons(&shown.collect::<Vec<_>>().iter().collect::<Vec<_>>());
+    Ok(Output::new(json, text)?.failing(failure))
 }
 
 pub fn reasons(entries: &[&ModelStatus]) -> String {
@@ -127,12 +143,13 @@ pub fn identity(context: &Context) -> Result<Output> {
 }
 
 pub fn why(context: &Context, model: &Name) -> Result<Output> {
-    explain(context, &current_status(context)?, model)
+    conclude(context, &current_status(context)?, model, None, &Notes::default())
 }
 
 pub fn list(context: &Context) -> Result<Output> {
     let store = context.store();
     Inventory::of(&store).refuse_if_newer()?;
+    store.check_readable()?;
     let stored_slots = load::stored_slots(&store)?;
     let line = |(engine, active): (&Engine, bool)| {
         let latency = engine
@@ -177,6 +194,9 @@ pub fn live_engine(context: &Context, model: Name, runtime: Option<Name>) -> Res
     let runtime = runtime.or_else(|| context.config.main_runtime(&model)).unwrap_or_else(Name::default_name);
     let slot = Slot { model, runtime };
     let live = context.store().load_slot(&slot)?.live().cloned();
+    if live.is_none() {
+        context.store().check_readable()?;
+    }
     live.ok_or_else(|| {
         error!(
             UnknownModel,

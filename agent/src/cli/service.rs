@@ -69,7 +69,10 @@ pub fn reload(context: &Context) -> Result<Output> {
     }
     let text =
         if reloaded { "the new config is in force" } else { "the config is valid; no daemon is running" };
-    Output::new(serde_json::json!({"reloaded": reloaded}), text)
+    let warnings = context.ask(&Request::Status)?.map(|status: Status| status.warnings).unwrap_or_default();
+    let lines: String =
+        warnings.iter().map(|warning| format!("\nwarning ({}): {warning}", warning.code)).collect();
+    Output::new(serde_json::json!({"reloaded": reloaded, "warnings": warnings}), text.to_owned() + &lines)
 }
 
 /// Greets its parent on standard output, and works until its standard input ends.

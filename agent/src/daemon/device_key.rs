@@ -1,11 +1,20 @@
 //! The key with which this device signs. A cloned state folder must not bring another board's along.
 
 use super::Agent;
-use crate::base::{Code, Name, Result, document::Document, durable};
+use crate::base::document::{Document, SIZE_LIMIT};
+use crate::base::durable::{self, Pending};
+use crate::base::{Code, Name, Result, text};
+use crate::config::Config;
 use crate::device::identity;
 use crate::protocol::selector::Labels;
 use crate::release::keys::{Fingerprint, SigningKey};
 use serde::{Deserialize, Serialize};
+
+use std::path::Path;
+
+const KEY: &str = "device.key";
+const PUBLIC_KEY: &str = "device.pub";
+const OWNER: &str = "owner.json";
 
 /// `owner.json`: the device that the key was made for.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -36,33 +45,81 @@ pub struct Identity {
 
 impl Agent {
     pub(super) fn identity(&mut self) -> Result<Identity> {
-        let fingerprint = Fingerprint::of(&self.device_key()?.public_base64());
+        let fingerprint = Fingerprint::of(&self.device_key(&self.world.config.clone())?.public_base64());
         let config = &self.world.config;
         Ok(Identity { device_id: identity::device_id(config)?, fingerprint, labels: config.labels.clone() })
     }
 
-    pub(super) fn device_key(&mut self) -> Result<SigningKey> {
-        let (path, owner_path) = (self.store.path("device.key"), self.store.path("owner.json"));
-        let config = &self.world.config;
+    pub(super) fn device_key(&mut self, config: &Config) -> Result<SigningKey> {
         let owner = Owner { device: identity::device_id(config)?, serial: identity::serial(config) };
-        let recorded = Owner::load(&owner_path).ok();
-        if let Some(earlier) = recorded.as_ref().filter(|earlier| earlier.differs_from(&owner)) {
-            durable::remove(&path)?;
-            self.record(None, None, "new_key", format!("this state folder came from {}", earlier.device));
-        }
-        if recorded.is_none_or(|recorded| {
-            recorded.differs_from(&owner) || (recorded.serial.is_none() && owner.serial.is_some())
-        }) {
-            owner.save(&owner_path, durable::GROUP)?;
-        }
+        let (path, owner_path) = (self.store.path(KEY), self.store.path(OWNER));
         let load = || SigningKey::load(&path, || Err(error!(BadKey, "a device's key has no password")));
-        if path.exists() && load().is_err_and(|error| error.code == Code::BadKey) {
-            durable::set_aside(&path)?;
-            self.record(None, None, "new_key", "the old one is damaged; enroll this device again".into());
+        let (recorded, key) = (Found::at(&owner_path, Owner::load(&owner_path))?, Found::at(&path, load())?);
+        // The record is written first, so what lies here without one is not Stoker's.
+        let foreign = match (&recorded, &key) {
+            (Found::Damaged, _) if holds_other_json(&owner_path) => Some(OWNER),
+            (Found::Nothing, Found::Damaged) => Some(KEY),
+            (Found::Nothing, Found::Nothing) => self.store.path(PUBLIC_KEY).exists().then_some(PUBLIC_KEY),
+            _ => None,
+        };
+        if let Some(path) = foreign.map(|name| self.store.path(name)) {
+            fail!(
+                BadConfig,
+                "{} is not Stoker's; move it, or give Stoker a state_dir of its own",
+                path.display()
+            );
         }
-        if !path.exists() {
-            SigningKey::create(&self.store.path("device"), None)?;
+        let is_damaged = matches!(key, Found::Damaged);
+        let news = match (&recorded, key) {
+            (Found::Whole(earlier), _) if earlier.differs_from(&owner) => {
+                Some(format!("this state folder came from {}", earlier.device))
+            }
+            (Found::Whole(earlier), Found::Whole(key))
+                if earlier.serial.is_some() || owner.serial.is_none() =>
+            {
+                return Ok(key);
+            }
+            (_, Found::Whole(key)) => return owner.save(&owner_path, durable::GROUP).map(|()| key),
+            (_, Found::Damaged) => Some("the old one is damaged; enroll this device again".into()),
+            (_, Found::Nothing) => None,
+        };
+        // The old key goes only once the disk has taken the new one.
+        let new = Pending::folder(durable::parent(&path))?;
+        SigningKey::create(&new.path().join("device"), None)?;
+        owner.save(&new.path().join(OWNER), durable::GROUP)?;
+        if is_damaged {
+            durable::set_aside(&path)?
+        } else {
+            durable::remove(&path)?
         }
+        for (name, mode) in [(OWNER, durable::GROUP), (PUBLIC_KEY, durable::PUBLIC), (KEY, durable::SECRET)] {
+            durable::move_into_place(&new.path().join(name), &self.store.path(name), mode)?;
+        }
+        news.into_iter().for_each(|why| self.record(None, None, "new_key", why));
         load()
     }
+}
+
+/// What lies at a path. A file that cannot be read is none of these.
+enum Found<T> {
+    Nothing,
+    Damaged,
+    Whole(T),
+}
+
+impl<T> Found<T> {
+    fn at(path: &Path, loaded: Result<T>) -> Result<Self> {
+        match loaded {
+            Err(error) if error.code == Code::FileMissing && !path.is_symlink() => Ok(Self::Nothing),
+            Err(error) if matches!(error.code, Code::BadKey | Code::BadDocument | Code::TooLarge) => {
+                Ok(Self::Damaged)
+            }
+            loaded => loaded.map(Self::Whole),
+        }
+    }
+}
+
+fn holds_other_json(path: &Path) -> bool {
+    let json = text::read(path, SIZE_LIMIT).ok().and_then(|text| text.parse::<serde_json::Value>().ok());
+    json.is_some_and(|json| json["kind"] != Owner::KIND)
 }

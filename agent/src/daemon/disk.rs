@@ -9,11 +9,13 @@ use crate::store::engines::PlanStamp;
 use crate::store::inventory::Inventory;
 use std::collections::{BTreeMap, BTreeSet};
 
-pub(super) const LOOK_EVERY: Span = Span::seconds(30);
+pub(super) const LINKS_EVERY: Span = Span::seconds(2);
+const LOOK_EVERY: Span = Span::seconds(30);
 /// Flash can rot without a trace in a file's size or time.
 const AUDIT_EVERY: Span = Span::minutes(7 * 24 * 60);
 
 pub(super) struct Watch {
+    links_read_at: u64,
     looked_at: Option<u64>,
     audited_at: u64,
     plans: BTreeMap<(Slot, String), Option<PlanStamp>>,
@@ -23,6 +25,7 @@ pub(super) struct Watch {
 impl Watch {
     pub fn new() -> Self {
         Self {
+            links_read_at: 0,
             looked_at: None,
             audited_at: clock::since_boot(),
             plans: BTreeMap::new(),
@@ -30,13 +33,13 @@ impl Watch {
         }
     }
 
-    /// Logs when writing `what` begins to fail and when it works again, and nothing in between.
+    /// Logs when `what` begins to fail and when it works again, and nothing in between.
     pub fn note(&mut self, what: &'static str, written: &Result<()>) {
         match written {
             Err(error) if self.unwritten.insert(what) => {
-                tracing::error!("cannot write {what} for now: {error}")
+                tracing::error!("{what} fails for now: {error}")
             }
-            Ok(()) if self.unwritten.remove(what) => tracing::info!("{what} is up to date again"),
+            Ok(()) if self.unwritten.remove(what) => tracing::info!("{what} works again"),
             _ => {}
         }
     }
@@ -45,6 +48,9 @@ impl Watch {
 impl Agent {
     pub(super) fn tend_disk(&mut self) {
         let now = clock::since_boot();
+        if now >= self.disk.links_read_at + LINKS_EVERY.0 {
+            self.read_links();
+        }
         if self.disk.looked_at.is_some_and(|then| now < then + LOOK_EVERY.0) {
             return;
         }
@@ -57,10 +63,45 @@ impl Agent {
         }
         self.doubt_changed_plans();
         self.store_what_was_not();
+        if self.unreadable_engines.is_some() && self.store.check_readable().is_ok() {
+            self.unreadable_engines = None;
+            for slot in self.store.slots() {
+                let _ = reload_slot(self, &slot);
+            }
+        }
+        self.read_again_what_was_not();
+        if self.role == super::Role::Daemon {
+            let _ = self.connect();
+        }
         if !Inventory::of(&self.store).exists() {
             self.inventory_changed();
         }
         self.persist();
+    }
+
+    /// Notices the links that someone has changed.
+    pub(super) fn read_links(&mut self) {
+        self.disk.links_read_at = clock::since_boot();
+        let is_changed = |agent: &Self, slot: &Slot| {
+            let target = match agent.store.live_folder(slot).read_link() {
+                // A link that cannot be read has not been deleted.
+                Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => return false,
+                target => target.ok(),
+            };
+            target.as_ref().map(|target| target.as_os_str())
+                != agent.world.view(slot).stored.current.as_ref().map(AsRef::as_ref)
+        };
+        for slot in self.world.stored_slots.keys().cloned().collect::<Vec<_>>() {
+            // What is still different then is only spelt otherwise, as an absolute path that no container can follow.
+            if is_changed(self, &slot)
+                && reload_slot(self, &slot).is_ok()
+                && is_changed(self, &slot)
+                && let Some(live) = self.world.view(&slot).stored.live()
+            {
+                let written = self.store.activate(live);
+                self.disk.note("writing a link", &written);
+            }
+        }
     }
 
     fn doubt_changed_plans(&mut self) {

@@ -18,6 +18,7 @@ pub mod sharing;
 pub mod status;
 mod stopped_apps;
 mod systemd;
+pub(crate) mod trust;
 mod uplink;
 
 use crate::base::{AtPath, Error, Name, Result, clock, durable};
@@ -30,7 +31,7 @@ use crate::mqtt::link::LinkEvent;
 use crate::protocol::command::Request;
 use crate::reconcile::outcomes::Done;
 use crate::records::{Ledger, Slot};
-use crate::release::keys::TrustedKeys;
+
 use crate::runtime::probe::Probe;
 use crate::socket;
 pub use crate::socket::server::Answer;
@@ -75,12 +76,13 @@ pub struct Agent {
     role: Role,
     config_file: Option<PathBuf>,
     refused_config: Option<Error>,
+    unreadable_engines: Option<Error>,
     systemd: Option<systemd::Systemd>,
-    exporter: Option<metrics::Exporter>,
+    exporter: Option<Result<metrics::Exporter>>,
     store: Store,
     world: World,
     saved_ledger: Ledger,
-    keys: TrustedKeys,
+    trust: trust::Trust,
     fetcher: Fetcher,
     socket_fetcher: Arc<Mutex<Fetcher>>,
     events: SyncSender<Event>,
@@ -99,6 +101,8 @@ pub struct Agent {
     disk: disk::Watch,
     /// Requests that wait for a probe.
     parked: Vec<(Request, Answer)>,
+    /// Reloads that wait until an app has been started.
+    reloads: Vec<Answer>,
     /// History that the database has not taken yet; `Some` while the database is behind.
     unrecorded: Option<Vec<inventory::Event>>,
     _lock: std::fs::File,
@@ -115,16 +119,18 @@ impl Agent {
         store.prepare()?;
         let meter = Arc::new(Meter::open(store.path("traffic.json"), config.fetch.monthly_budget));
         let (events, inbox) = mpsc::sync_channel(64);
-        let keys = TrustedKeys::load(&config.trust.keys)?;
+        let trust = trust::Trust::load(&config);
+        trust.faults.iter().for_each(|fault| tracing::warn!("{fault}"));
         let fetcher = Fetcher { config, store: store.clone(), meter, broker: None };
         let mut agent = Self {
             role,
             config_file: config_file.map(Into::into),
             refused_config: None,
+            unreadable_engines: store.check_readable().err(),
             exporter: None,
             systemd: systemd::Systemd::listening().filter(|_| role == Role::Daemon),
             saved_ledger: world.ledger.clone(),
-            keys,
+            trust,
             socket_fetcher: Arc::new(Mutex::new(fetcher.clone())),
             fetcher,
             store,
@@ -142,19 +148,26 @@ impl Agent {
             uplink: uplink::Uplink::default(),
             disk: disk::Watch::new(),
             parked: Vec::new(),
+            reloads: Vec::new(),
             unrecorded: Some(Vec::new()),
             _lock: lock,
         };
         agent.load_desired_state();
+        // This may be a newer Stoker than the one that could not read a release.
+        agent.world.ledger.retry_downloads(|code| code == crate::base::Code::NewerFormat);
         if role == Role::Daemon && agent.world.config.mqtt.url.is_some() {
             // On a full disk this fails and is tried again, so it comes before any thread is started.
-            agent.device_key()?;
+            if let Err(error) = agent.device_key(&agent.world.config.clone())
+                && error.code.is_disk_fault()
+            {
+                return Err(error);
+            }
         }
         socket::server::listen(agent.socket_fetcher.clone(), agent.events.clone())?;
         if role == Role::Daemon {
-            agent.connect()?;
-            // Engines matter more than their metrics.
-            agent.export_metrics().unwrap_or_else(|error| tracing::error!("{error}"));
+            // Engines matter more than the broker and the metrics.
+            let _ = agent.connect();
+            agent.export_metrics();
             agent.check_runtimes(probing::Occasion::Suspicion);
         }
         Ok(agent)
@@ -169,10 +182,11 @@ impl Agent {
         self.notify(NotifyState::Ready);
         loop {
             self.tend_disk();
+            self.resume_reloads();
             self.reconcile();
             self.keep_systemd_informed();
             let feed = self.systemd.as_ref().and_then(systemd::Systemd::next_feed_in);
-            let timers = [feed, self.uplink.next_report_in(), Some(disk::LOOK_EVERY.duration())];
+            let timers = [feed, self.uplink.next_report_in(), Some(disk::LINKS_EVERY.duration())];
             match self
                 .inbox
                 .recv_timeout(timers.into_iter().flatten().fold(self.time_to_next_look(), Duration::min))
@@ -186,7 +200,7 @@ impl Agent {
 
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Request(Request::Reload, answer) => drop(answer.send(self.reload().map(|()| true.into()))),
+            Event::Request(Request::Reload, answer) => self.reload(answer),
             Event::Request(Request::Identity, answer) => {
                 drop(answer.send(self.identity().map(|identity| serde_json::json!(identity))))
             }
@@ -195,7 +209,7 @@ impl Agent {
             Event::Probed(runtime, probe) => self.probed(runtime, *probe),
             Event::HookEnded(app, outcome) => self.hook_ended(&app, outcome),
             Event::Link(number, event) => self.link_event(number, event),
-            Event::Reload => drop(self.reload()),
+            Event::Reload => self.reload(mpsc::channel().0),
             Event::Stop => {}
         }
     }
@@ -204,6 +218,7 @@ impl Agent {
         self.notify(NotifyState::Stopping);
         socket::server::stop_listening(&self.store);
         self.parked.clear();
+        self.reloads.clear();
         self.running.values().for_each(|job| job.control.cancel());
         self.probing.cancel();
         let started = Instant::now();
@@ -248,7 +263,7 @@ impl Agent {
     /// For steps that a full disk must not stop.
     fn save_ledger_if_possible(&mut self) {
         let saved = self.save_ledger();
-        self.disk.note("the ledger", &saved);
+        self.disk.note("writing the ledger", &saved);
     }
 
     /// Neither failure stops the work: the app needs no ledger and no database.
@@ -257,7 +272,7 @@ impl Agent {
         self.save_ledger_if_possible();
         if let Some(events) = &self.unrecorded {
             let updated = Inventory::of(&self.store).update(self.world.stored_slots.values(), events);
-            self.disk.note("the inventory", &updated);
+            self.disk.note("writing the inventory", &updated);
             self.unrecorded.take_if(|_| updated.is_ok());
         }
     }

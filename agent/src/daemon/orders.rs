@@ -33,9 +33,17 @@ impl Agent {
         if let Some((scope, model)) = self.scope.as_mut().zip(request.model()) {
             scope.insert(model.clone());
         }
+        self.read_links();
+        if self.stale {
+            self.reconcile();
+        }
         match request {
             Request::Status => return Ok(json!(self.status())),
             Request::Runtimes => return Ok(json!(self.world.probes)),
+            Request::MakeRoom => {
+                self.make_room(0);
+                return Ok(Value::Null);
+            }
             Request::Gc => {
                 self.inventory_changed();
                 self.stale = true;
@@ -44,6 +52,7 @@ impl Agent {
             }
             Request::Sync => {
                 self.scope = None;
+                self.read_again_what_was_not();
                 self.world.ledger.retry_downloads(crate::fetch::is_connection_fault);
                 self.connect()?;
             }
@@ -53,7 +62,7 @@ impl Agent {
                 if matches!(order, Request::Install(_)) {
                     self.world.held = self.store.blobs.held();
                 }
-                orders::obey(self, &self.keys.clone(), order)?;
+                orders::obey(self, &self.trust.keys.clone(), order)?;
                 // The app should not have to wait for the disk.
                 let held_up = self.running.values().filter(|job| is_hold && job.task.uses_gpu());
                 held_up.for_each(|job| job.control.set_paused(true));

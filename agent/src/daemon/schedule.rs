@@ -5,7 +5,7 @@ use super::probing::Occasion;
 use super::status::Wait;
 use super::{Agent, Event};
 use crate::base::control::Control;
-use crate::base::{Name, Result, clock, heap};
+use crate::base::{Name, Result, Span, clock, heap};
 use crate::decide::gate::Admission;
 use crate::decide::{Step, Task, schedule};
 use crate::fetch::Setback;
@@ -19,6 +19,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+const STALLED_AFTER: Span = Span::seconds(5);
+/// The pauses between these are short enough for a command to sit out.
+const STARTS_BEFORE_FAILING: u32 = 3;
+
 pub(super) struct Running {
     pub task: Task,
     pub attempts_key: String,
@@ -27,6 +31,18 @@ pub(super) struct Running {
     /// For tasks on the GPU.
     pub governor: Option<Governor>,
     pub memory_before: Option<u64>,
+    /// How many bytes it has, and since when.
+    received: (u64, u64),
+}
+
+impl Running {
+    /// How long a download has brought nothing, once that is worth saying.
+    pub fn stalled_for(&self) -> Option<Span> {
+        let (bytes, since) = self.received;
+        let silence = Span::seconds((clock::since_boot() - since) / 1000);
+        (self.task.uses_network() && self.control.progress().done == bytes && silence >= STALLED_AFTER)
+            .then_some(silence)
+    }
 }
 
 impl Agent {
@@ -76,7 +92,9 @@ impl Agent {
         let (steps, settled_some) = reconcile::schedule::decide_again(self, in_scope, before);
         (self.steps, self.stale) = (steps, false);
         for (slot, job) in &self.running {
-            if self.steps.get(slot).and_then(Step::task) != Some(&job.task) {
+            let has_new_sources =
+                job.task.uses_network() && self.world.view(slot).attempts_key(&job.task) != job.attempts_key;
+            if self.steps.get(slot).and_then(Step::task) != Some(&job.task) || has_new_sources {
                 job.control.cancel();
             }
         }
@@ -85,15 +103,12 @@ impl Agent {
         }
     }
 
-    fn make_room(&mut self, bytes: u64) {
-        match gc::collect(&self.store, &mut self.world, Goal::RoomFor(bytes)) {
-            Ok(collected) if collected.engines_removed == 0 => {}
-            Ok(_) => self.inventory_changed(),
-            Err(error) => {
-                tracing::warn!("cleaning up: {error}");
-                self.inventory_changed();
-            }
+    pub(super) fn make_room(&mut self, bytes: u64) {
+        let collected = gc::collect(&self.store, &mut self.world, Goal::RoomFor(bytes));
+        if !collected.as_ref().is_ok_and(|collected| collected.engines_removed == 0) {
+            self.inventory_changed();
         }
+        self.disk.note("cleaning up", &collected.map(drop));
     }
 
     fn start_what_may_start(&mut self) {
@@ -102,6 +117,9 @@ impl Agent {
         let readings = self.watch_the_board(&tasks, &now);
         let mut stopped: BTreeSet<_> = self.running.values().flat_map(|job| job.stop_apps.clone()).collect();
         self.waits.clear();
+        for job in self.running.values_mut().filter(|job| job.control.progress().done != job.received.0) {
+            job.received = (job.control.progress().done, clock::since_boot());
+        }
         for (slot, task) in tasks {
             if self.running.contains_key(&slot) && !task.overtakes_own_job() {
                 continue;
@@ -124,12 +142,20 @@ impl Agent {
 
     /// Why the task's lane is not free.
     fn queue_for(&self, slot: &Slot, task: &Task, stop_apps: &[Name]) -> Option<Wait> {
+        if !stop_apps.is_empty() && !self.reloads.is_empty() {
+            return Some(Wait { reason: "taking a new config".into(), brief: true });
+        }
         // Waiting would start the app again, only to stop it a second time.
         let app_is_down = stop_apps.iter().any(|app| self.world.ledger.stopped_apps.contains_key(app));
         if task.uses_gpu() && self.probing.is_checking(&slot.runtime) && !app_is_down {
             return Some(Wait { reason: "checking the runtime".into(), brief: true });
         }
-        let (other, job) = self.running.iter().find(|(_, job)| job.task.shares_lane_with(task))?;
+        // A download that brings nothing leaves the link free.
+        let is_in_the_way = |job: &Running| {
+            job.task.shares_lane_with(task)
+                && (job.stalled_for().is_none() || job.task.shares_a_file_with(task))
+        };
+        let (other, job) = self.running.iter().find(|(_, job)| is_in_the_way(job))?;
         let is_paused = job.governor.as_ref().is_some_and(|governor| governor.pause_reason().is_some());
         let takes_over = self.world.view(slot).takes_over(
             task,
@@ -148,11 +174,18 @@ impl Agent {
     }
 
     fn start_once_apps_allow(&mut self, slot: &Slot, task: Task, stop_apps: Vec<Name>) -> Option<Wait> {
+        let mut stopping = self.app_stops.outcome(&stop_apps);
         let is_down = |(name, _): &(&Name, _)| self.world.ledger.stopped_apps.contains_key(name);
-        if matches!(task, Task::Announce { .. }) && self.world.view(slot).apps().iter().any(is_down) {
-            return Some(Wait { reason: "starting the app".into(), brief: true });
+        if matches!(task, Task::Announce { .. })
+            && let Some((app, _)) = self.world.view(slot).apps().into_iter().find(is_down)
+        {
+            // An app that does not start has not taken the engine.
+            let Some(failure) = self.app_stops.start_failure(app, STARTS_BEFORE_FAILING) else {
+                return Some(Wait { reason: "starting the app".into(), brief: true });
+            };
+            stopping = Some(Err(failure.clone()));
         }
-        let Some(stopping) = self.app_stops.outcome(&stop_apps) else {
+        let Some(stopping) = stopping else {
             return Some(Wait { reason: "stopping the app".into(), brief: true });
         };
         let progress = self.prepare_for(slot, &task);
@@ -182,8 +215,14 @@ impl Agent {
         let (view, control) = (self.world.view(slot), Arc::new(Control::default()));
         let available = self.monitor.as_ref().and_then(|monitor| monitor.available(&slot.runtime));
         let spare_memory = available.map(|free| free.saturating_sub(view.memory_needed(&task)));
-        let job =
-            Job::new(&view, &task, self.fetcher.clone(), self.keys.clone(), control.clone(), spare_memory);
+        let job = Job::new(
+            &view,
+            &task,
+            self.fetcher.clone(),
+            self.trust.keys.clone(),
+            control.clone(),
+            spare_memory,
+        );
         tracing::debug!("{} on {}: starting {task:?}", slot.model, slot.runtime);
         let governor = task
             .uses_gpu()
@@ -192,7 +231,15 @@ impl Agent {
         self.spawn(move || Event::JobEnded(ended, job.run(&work).into()));
         self.running.insert(
             slot.clone(),
-            Running { task, attempts_key, control, stop_apps, governor, memory_before: None },
+            Running {
+                task,
+                attempts_key,
+                control,
+                stop_apps,
+                governor,
+                memory_before: None,
+                received: (0, clock::since_boot()),
+            },
         );
     }
 

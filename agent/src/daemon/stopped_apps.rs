@@ -24,11 +24,28 @@ enum State {
 
 /// An app that the ledger lists and this does not was stopped before a crash, and is started.
 #[derive(Default)]
-pub(super) struct AppStops(BTreeMap<Name, State>);
+pub(super) struct AppStops(BTreeMap<Name, State>, BTreeMap<Name, Error>);
 
 impl AppStops {
     pub fn is_busy(&self) -> bool {
         self.0.values().any(|state| matches!(state, State::Stopping | State::Starting { .. }))
+    }
+
+    /// The apps that are down because they could not be started.
+    pub fn warnings(&self) -> impl Iterator<Item = Error> {
+        self.1.values().cloned()
+    }
+
+    pub fn forget_failures(&mut self) {
+        self.1.retain(|app, _| self.0.contains_key(app));
+    }
+
+    /// Why the app did not start, once that has happened `times` in a row.
+    pub fn start_failure(&self, app: &Name, times: u32) -> Option<&Error> {
+        let (State::Starting { failures } | State::StartFailed { failures, .. }) = self.0.get(app)? else {
+            return None;
+        };
+        self.1.get(app).filter(|_| *failures >= times)
     }
 
     /// `None` until all of `apps` have been told to stop.
@@ -73,9 +90,11 @@ impl Agent {
                 });
                 let (name, limit) = (app.clone(), self.world.config.limits.hook_time);
                 self.spawn(move || {
-                    let ran =
-                        command.map(|command| hook::run(&mut command.command(), limit, &Control::default()));
-                    Event::HookEnded(name, ran.transpose().map(drop))
+                    let command = command
+                        .ok_or_else(|| error!(HookFailed, "the config has no start command for it any more"));
+                    let ran = command
+                        .and_then(|command| hook::run(&mut command.command(), limit, &Control::default()));
+                    Event::HookEnded(name, ran.map(drop))
                 });
             }
             self.app_stops.0.insert(app, state);
@@ -95,11 +114,18 @@ impl Agent {
             }
             (Some(State::Starting { failures }), Err(error)) => {
                 self.record(None, None, "app_start_failed", format!("{app}: {error}"));
+                let warning =
+                    error.about(format!("{app} was stopped by Stoker, and could not be started again"));
+                tracing::warn!("{warning}");
+                self.app_stops.1.insert(app.clone(), warning);
                 let retry_at = now + Span::seconds(1 << failures).0;
-                (failures + 1 < START_ATTEMPTS)
+                let has_command =
+                    self.world.config.apps.get(app).is_some_and(|settings| settings.start.is_some());
+                (failures + 1 < START_ATTEMPTS && has_command)
                     .then_some(State::StartFailed { failures: failures + 1, retry_at })
             }
             _ => {
+                self.app_stops.1.remove(app);
                 let gap = now.saturating_sub(self.world.ledger.stopped_apps.get(app).copied().unwrap_or(now));
                 self.record(
                     None,

@@ -6,6 +6,7 @@
 mod adopt;
 mod assignment;
 pub mod gate;
+mod links;
 mod pursue;
 pub mod readings;
 pub mod retry;
@@ -35,6 +36,9 @@ impl View<'_> {
             return Step::Retired;
         }
         let Some(probe) = self.probe else { return Step::Probing };
+        if let Some(fallback) = self.fallback().filter(|_| self.link_is_astray()) {
+            return self.attempt(Task::Revert { engine: fallback.id() });
+        }
         let live = self.stored.live();
         if let Some(step) = live.and_then(|live| self.tend(live)) {
             return step;

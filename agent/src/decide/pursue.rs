@@ -149,7 +149,13 @@ impl<'a> Pursuit<'a> {
         let by_model = live.source.as_ref().map(|source| &source.interface).zip(declared);
         let (old, new) =
             by_model.or(live.test.as_ref().and_then(|test| test.interface.as_ref()).zip(tested))?;
-        let changes = crate::base::text::excerpt(&old.changes(new).join("; "));
+        let formats = live
+            .source
+            .as_ref()
+            .zip(self.variant())
+            .map(|(source, variant)| source.recipe.io_changes(&variant.recipe));
+        let changes =
+            crate::base::text::excerpt(&[old.changes(new), formats.unwrap_or_default()].concat().join("; "));
         (!changes.is_empty()).then(|| {
             error!(
                 InterfaceChanged,
@@ -287,7 +293,10 @@ impl<'a> Pursuit<'a> {
 
     fn build(&self, variant: &Variant, within_reach: impl Fn(&Step) -> bool) -> Step {
         let (view, class) = (self.view, &self.facts.class);
-        if let Err(refusal) = support::check(variant, class, self.facts.dla_cores) {
+        let supported = support::check(variant, class, self.facts.dla_cores);
+        if let Err(refusal) =
+            supported.and_then(|()| support::check_builder(variant, class, self.facts.builder))
+        {
             return Step::Failed(refusal);
         }
         let built_just_so = |engine: &&Engine| {

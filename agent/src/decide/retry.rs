@@ -17,7 +17,7 @@ fn policy(task: &Task, code: Code) -> (u32, Span) {
         BudgetExceeded => (u32::MAX, LONGEST_PAUSE),
         SaveFailed => (12, Span::minutes(1)),
         OutOfMemory => (USUAL_LIMIT, Span::minutes(5)),
-        Unreachable | DownloadFailed => (NETWORK_LIMIT, Span::seconds(1)),
+        Unreachable | DownloadFailed | Busy => (NETWORK_LIMIT, Span::seconds(1)),
         WebPage | AccessDenied | TlsFailed | ClockWrong => (NETWORK_LIMIT, Span::seconds(10)),
         // The host may be filled a little after the rollout was published.
         FileMissing if task.uses_network() => (6, Span::seconds(10)),

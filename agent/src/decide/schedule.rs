@@ -28,6 +28,10 @@ impl Task {
         self.lane().is_some() && self.lane() == other.lane()
     }
 
+    pub(crate) fn shares_a_file_with(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::Fetch { files, .. }, Self::Fetch { files: others, .. }) if files.iter().any(|file| others.contains(file)))
+    }
+
     /// A rollback does not wait for the job that it cancels.
     pub fn overtakes_own_job(&self) -> bool {
         matches!(self, Self::Revert { .. })

@@ -57,18 +57,6 @@ impl World {
         }
     }
 
-    /// Brings a ledger that was just read into line with the `current` links.
-    pub fn follow_links(&mut self) {
-        for (slot, stored) in self.stored_slots.clone() {
-            let entry = self.entry_mut(&slot);
-            if entry.lineage.is_empty() {
-                // Without a record, the order of building is the best guess at the order of serving.
-                entry.lineage = stored.engines.iter().map(|engine| engine.id()).collect();
-            }
-            entry.follow_link(stored.current.as_ref());
-        }
-    }
-
     pub fn entry_mut(&mut self, slot: &Slot) -> &mut SlotEntry {
         self.ledger
             .models
@@ -143,6 +131,17 @@ impl<'a> View<'a> {
         earlier.filter_map(|id| stored.get(id))
     }
 
+    /// What is live, unless someone has changed the link.
+    pub(super) fn last_activated(&self) -> Option<&'a Engine> {
+        self.stored.get(self.entry.lineage.last()?)
+    }
+
+    /// Whether its last test allows it to be live.
+    pub(super) fn has_passed(&self, engine: &Engine) -> bool {
+        engine.is_verified()
+            || (self.world.config.verify.allow_unverified && engine.outcome() == Some(Outcome::Unverified))
+    }
+
     /// Where a rollback would go.
     pub fn fallback(&self) -> Option<&'a Engine> {
         self.fallbacks().next()
@@ -150,16 +149,12 @@ impl<'a> View<'a> {
 
     /// Where one rollback after another would go.
     pub fn fallbacks(&self) -> impl Iterator<Item = &'a Engine> {
-        let allow_unverified = self.world.config.verify.allow_unverified;
-        let passed = move |engine: &Engine| {
-            engine.is_verified() || (allow_unverified && engine.outcome() == Some(Outcome::Unverified))
-        };
         // Where the runtime cannot be asked, only the live engine's class is known to have loaded.
         let loads = |engine: &Engine| {
-            self.facts().is_some() || self.stored.live().is_some_and(|live| live.class == engine.class)
+            self.facts().is_some() || self.last_activated().is_some_and(|live| live.class == engine.class)
         };
         self.earlier_engines()
-            .filter(move |engine| passed(engine) && loads(engine) && self.obstacle(engine).is_none())
+            .filter(move |engine| self.has_passed(engine) && loads(engine) && self.obstacle(engine).is_none())
     }
 
     /// New URLs start a download's count afresh, and a changed runtime any other.

@@ -61,6 +61,9 @@ pub enum Request {
         name: Option<Name>,
     },
     Gc,
+    /// A client has gone, and the files that it brought may be of no use.
+    #[serde(skip)]
+    MakeRoom,
     /// Reads the config again.
     Reload,
     Identity,

@@ -4,8 +4,10 @@ use super::selector::{Candidate, Labels};
 use super::status::{ModelStatus, State};
 use crate::base::document::Document;
 use crate::base::{Digest, Error, Name};
+use crate::release::features::Feature;
 use crate::runtime::Class;
 use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Retained on `…/state`, signed with the device's own key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +33,24 @@ pub struct Report {
     /// A fork, or another device with this id.
     pub warnings: Vec<Error>,
     pub models: Vec<ModelStatus>,
+    /// How many of its models did not fit the message. `why` answers for each.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub models_left_out: usize,
+    /// Absent from 0.1.0, which reads format 1 of everything and has no features.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reads: Option<Reads>,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
+}
+
+/// What a device can be sent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reads {
+    /// The newest format of each kind of document.
+    pub formats: BTreeMap<String, u64>,
+    pub features: BTreeSet<Feature>,
 }
 
 /// The settings that decide what a release will come to.

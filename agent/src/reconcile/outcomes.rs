@@ -56,7 +56,7 @@ pub(super) fn task_succeeded(host: &mut impl Host, slot: &Slot, task: &Task, key
 
 pub fn reload_slot(host: &mut impl Host, slot: &Slot) -> Result<()> {
     let stored = host.load_slot(slot)?;
-    host.world_mut().entry_mut(slot).follow_link(stored.current.as_ref());
+
     host.world_mut().stored_slots.insert(slot.clone(), stored);
     Ok(())
 }

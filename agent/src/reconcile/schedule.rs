@@ -3,11 +3,20 @@
 use super::{Host, outcomes, switching};
 use crate::base::Result;
 use crate::decide::schedule::Steps;
-use crate::decide::{Step, Task};
+use crate::decide::{Step, Task, retry};
 use crate::records::Slot;
 
-/// Returns each slot's step, and whether one has just settled.
+/// Returns each slot's step, and whether one has just settled or failed.
 pub fn decide_again(host: &mut impl Host, in_scope: impl Fn(&Slot) -> bool, before: Steps) -> (Steps, bool) {
+    for slot in host.world_mut().adopt_links() {
+        let version = host.world().view(&slot).stored.live().map(|live| live.version.clone());
+        host.record(
+            Some(&slot),
+            version.as_ref(),
+            "linked_by_hand",
+            "someone pointed `current` at it".into(),
+        );
+    }
     // What the fleet's documents come to depends on what is live and pinned.
     host.adopt_wishes();
     let now = host.now().moment;
@@ -24,7 +33,9 @@ pub fn decide_again(host: &mut impl Host, in_scope: impl Fn(&Slot) -> bool, befo
             }
             _ => {}
         }
-        settled_some |= is_new && step == Step::Settled;
+        // Cleaning up on a full disk would cost the engines to go back to, and for no download.
+        let is_refused = matches!(&step, Step::Failed(error) if !retry::is_circumstantial(error.code));
+        settled_some |= is_new && (step == Step::Settled || is_refused);
         if let (true, Step::Failed(error)) = (is_new, &step) {
             let version = host.world().view(&slot).wish.and_then(|wish| wish.version.clone());
             host.record(Some(&slot), version.as_ref(), "failed", format!("{}: {error}", error.code));

@@ -2,7 +2,7 @@
 
 use super::Host;
 use super::outcomes::{mark_damaged, reload_slot, task_succeeded};
-use crate::base::Result;
+use crate::base::{Result, text};
 use crate::decide::Task;
 use crate::records::ledger::SlotEntry;
 use crate::records::{Engine, Slot};
@@ -17,6 +17,13 @@ pub(super) fn change_link(host: &mut impl Host, slot: &Slot, task: &Task, key: &
     Ok(())
 }
 
+fn follow_link(host: &mut impl Host, slot: &Slot) -> Result<()> {
+    reload_slot(host, slot)?;
+    let current = host.world().view(slot).stored.current.clone();
+    host.world_mut().entry_mut(slot).follow_link(current.as_ref());
+    Ok(())
+}
+
 fn switch(host: &mut impl Host, slot: &Slot, id: &str) -> Result<()> {
     let view = host.world().view(slot);
     let Some(engine) = view.stored.get(id).cloned() else { return Ok(()) };
@@ -27,7 +34,7 @@ fn switch(host: &mut impl Host, slot: &Slot, id: &str) -> Result<()> {
     entry.on_trial = has_apps.then(|| id.into());
     let told = entry.announced.take();
     let switched = host.save_ledger().and_then(|()| host.activate(&engine));
-    reload_slot(host, slot)?;
+    follow_link(host, slot)?;
     if host.world().view(slot).stored.current.as_deref() != Some(id) {
         // Nothing changed for the apps, so they must not be reloaded after each attempt.
         host.world_mut().entry_mut(slot).announced = told;
@@ -51,13 +58,23 @@ pub(super) fn sound_fallback(host: &mut impl Host, slot: &Slot) -> Result<Option
 
 fn revert(host: &mut impl Host, slot: &Slot) -> Result<()> {
     let Some(fallback) = sound_fallback(host, slot)? else { return Ok(()) };
-    let left = host.world().view(slot).stored.live().map(|live| live.version.to_string()).unwrap_or_default();
+    let view = host.world().view(slot);
+    let (event, detail) = match (&view.stored.current, view.stored.live()) {
+        (_, Some(live)) if !view.link_is_astray() => {
+            ("rolled_back", format!("from version {}", live.version))
+        }
+        (Some(target), _) => (
+            "restored",
+            format!("the link led to {}, which is no tested engine that loads here", text::excerpt(target)),
+        ),
+        (None, _) => ("restored", "the link was gone".into()),
+    };
     host.world_mut().entry_mut(slot).announced = None;
     // The reason goes to disk first, but a full disk must not keep a bad engine live.
     host.save_ledger_if_possible();
     host.activate(&fallback)?;
-    reload_slot(host, slot)?;
-    host.record(Some(slot), Some(&fallback.version), "rolled_back", format!("from version {left}"));
+    follow_link(host, slot)?;
+    host.record(Some(slot), Some(&fallback.version), event, detail);
     Ok(())
 }
 

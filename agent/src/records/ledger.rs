@@ -166,6 +166,11 @@ impl SlotEntry {
         self.hurry = false;
     }
 
+    /// An attempt at such a task has been counted, and has not succeeded.
+    pub(crate) fn has_begun(&self, verb: &str) -> bool {
+        self.attempts.keys().any(|key| key.starts_with(verb))
+    }
+
     /// Someone said to try again.
     pub fn forgive(&mut self) {
         self.attempts.clear();

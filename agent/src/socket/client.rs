@@ -133,6 +133,9 @@ impl Drop for Client {
     /// Waiting closes the helper's standard input, which is its sign to stop.
     fn drop(&mut self) {
         if let Some(helper) = &mut self.helper {
+            // It hangs up once it has cleared away what this command left.
+            let _ = self.stream.get_ref().shutdown(std::net::Shutdown::Write);
+            let _ = io::copy(&mut self.stream, &mut io::sink());
             let _ = helper.wait();
         }
     }

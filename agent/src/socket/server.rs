@@ -3,7 +3,8 @@
 
 use crate::base::control::Control;
 use crate::base::url::parse_url;
-use crate::base::{AtPath, Bytes, Code, Digest, FileRef, Result, durable, lock};
+use crate::base::{AtPath, Bytes, Code, Digest, Error, FileRef, Result, durable, lock};
+use crate::decide::gate::SHORT_WAIT;
 use crate::fetch::{Fetcher, Setback};
 use crate::protocol::command;
 use crate::protocol::command::{Reply, Request};
@@ -73,7 +74,20 @@ struct Connection<E> {
 }
 
 impl<E: From<(Request, Answer)> + Send> Connection<E> {
-    fn serve(mut self) -> Option<()> {
+    fn serve(mut self) {
+        self.answer_requests();
+        if !std::mem::take(&mut self.leases).is_empty() {
+            self.ask_agent(Request::MakeRoom);
+        }
+    }
+
+    fn ask_agent(&self, request: Request) -> Option<Result<Value>> {
+        let (answer, answered) = mpsc::channel();
+        self.events.send((request, answer).into()).ok()?;
+        answered.recv().ok()
+    }
+
+    fn answer_requests(&mut self) -> Option<()> {
         self.stream.get_ref().set_write_timeout(Some(Duration::from_secs(5))).ok()?;
         loop {
             let answer = match command::receive(&mut self.stream)? {
@@ -81,10 +95,8 @@ impl<E: From<(Request, Answer)> + Send> Connection<E> {
                 Ok(Request::Download { url, sha256 }) => self.download(&url, sha256),
                 Ok(Request::Documents { url }) => self.documents(url),
                 Ok(order) => {
-                    let (answer, answered) = mpsc::channel();
                     let _replying = REPLYING.read();
-                    self.events.send((order, answer).into()).ok()?;
-                    self.reply(answered.recv().ok()?)?;
+                    self.reply(self.ask_agent(order)?)?;
                     continue;
                 }
                 Err(error) => Err(error),
@@ -147,12 +159,14 @@ impl<E: From<(Request, Answer)> + Send> Connection<E> {
                     Err(Setback { error, retry_after })
                         if matches!(error.code, Code::Unreachable | Code::DownloadFailed) =>
                     {
+                        if retry_after > SHORT_WAIT {
+                            return Err(Error::new(
+                                error.code,
+                                format!("{error}; the host asks to try again in {retry_after}"),
+                            ));
+                        }
                         control.report(&format!("trying again after: {error}"), 0, None);
-                        control.sleep(
-                            retry_after
-                                .duration()
-                                .clamp(Duration::from_millis(250 << attempt), Duration::from_secs(600)),
-                        )?;
+                        control.sleep(retry_after.duration().max(Duration::from_millis(250 << attempt)))?;
                     }
                     ended => return ended.map_err(|setback| setback.error),
                 }

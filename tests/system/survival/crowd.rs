@@ -21,7 +21,7 @@ const OTHER_COMMANDS: [&str; 12] = [
 ];
 
 /// What a command may say when another has changed things under it.
-const FAIR_REFUSALS: [&str; 3] = ["unknown_model", "no_previous_engine", "rolled_back"];
+const FAIR_REFUSALS: [&str; 4] = ["superseded", "unknown_model", "no_previous_engine", "rolled_back"];
 
 fn install_line(device: &Device, version: u8) -> String {
     device.write(&format!("{version}/labels.txt"), promise::labels(&version.to_string()));

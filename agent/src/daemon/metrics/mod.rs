@@ -53,14 +53,20 @@ fn scrape(mut stream: TcpStream, events: &SyncSender<Event>) -> Option<()> {
 }
 
 impl Agent {
-    pub(super) fn export_metrics(&mut self) -> Result<()> {
+    pub(super) fn export_metrics(&mut self) {
         let wanted = self.world.config.metrics.listen;
-        self.exporter.take_if(|exporter| Some(exporter.address) != wanted);
-        let Some(address) = wanted.filter(|_| self.exporter.is_none()) else { return Ok(()) };
+        self.exporter
+            .take_if(|exporter| !exporter.as_ref().is_ok_and(|exporter| Some(exporter.address) == wanted));
+        if let Some(address) = wanted.filter(|_| self.exporter.is_none()) {
+            self.exporter = Some(self.listen(address).inspect_err(|error| tracing::error!("{error}")));
+        }
+    }
+
+    fn listen(&self, address: SocketAddr) -> Result<Exporter> {
         let listener = TcpListener::bind(address)
             .map_err(|cause| error!(BadConfig, "cannot serve metrics on {address}: {cause}"))?;
         let (listener, events) = (Arc::new(listener), self.events.clone());
-        self.exporter = Some(Exporter { address, listener: listener.clone() });
+        let exporter = Exporter { address, listener: listener.clone() };
         std::thread::spawn(move || {
             for stream in listener.incoming() {
                 match stream {
@@ -70,6 +76,6 @@ impl Agent {
                 }
             }
         });
-        Ok(())
+        Ok(exporter)
     }
 }

@@ -145,6 +145,12 @@ pub(super) fn describe(view: &View, step: &Step, activity: Activity, now: &Now) 
     }
     let is_moving = matches!(activity, Activity::Working(_) | Activity::Waiting(Wait { brief: true, .. }));
     let busy = *step == Step::Probing || (step.task().is_some() && is_moving);
+    let unconfirmed = match step {
+        Step::Do(task @ Task::Announce { .. }) => view.attempts(task).and_then(|tried| tried.failure.clone()),
+        _ => (view.entry.announced.as_ref())
+            .filter(|told| view.stored.current.as_ref() == Some(&told.engine) && !view.apps().is_empty())
+            .and_then(|told| told.error.clone()),
+    };
     ModelStatus {
         name: view.slot.model.clone(),
         runtime: view.slot.runtime.clone(),
@@ -160,9 +166,7 @@ pub(super) fn describe(view: &View, step: &Step, activity: Activity, now: &Now) 
         release: live.map(|live| live.release),
         build_seconds: live.and_then(|live| Some(live.build.as_ref()?.seconds)),
         latency_ms: live.and_then(|live| live.test.as_ref()?.latency_ms),
-        unconfirmed: (view.entry.announced.as_ref())
-            .filter(|told| view.stored.current.as_ref() == Some(&told.engine) && !view.apps().is_empty())
-            .and_then(|told| told.error.clone()),
+        unconfirmed,
         wanted_release: view.wanted(),
         wanted: view.wish.map_or(live.map(|live| live.version.clone()), |wish| wish.version.clone()),
         pinned: view.world.ledger.models.get(&view.slot.model).is_some_and(|model| model.local.is_some()),

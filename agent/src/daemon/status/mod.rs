@@ -3,7 +3,7 @@
 mod describe;
 
 use super::{Agent, Role, load, probing};
-use crate::base::{Name, Result, clock};
+use crate::base::{Error, Name, Result, clock};
 use crate::config::Config;
 use crate::decide::gate::{Admission, Now};
 use crate::device::identity;
@@ -41,6 +41,11 @@ impl Agent {
                         let mut progress = job.control.progress();
                         progress.stage +=
                             if job.control.is_contended() { " (beside a busy app)" } else { "" };
+                        if let Some(silence) = job.stalled_for() {
+                            let stage = Some(&*progress.stage).filter(|stage| !stage.is_empty());
+                            progress.stage =
+                                format!("{}; nothing has come for {silence}", stage.unwrap_or("downloading"));
+                        }
                         Activity::Working(progress)
                     }
                 },
@@ -52,6 +57,12 @@ impl Agent {
         self.world.slots().into_iter().map(describe).collect()
     }
 
+    pub(super) fn warnings(&self) -> Vec<Error> {
+        let metrics = self.exporter.as_ref().and_then(|exporter| exporter.as_ref().err());
+        let own = self.trust.faults.iter().chain(metrics).chain(&self.unreadable_engines).cloned();
+        own.chain(self.uplink.warnings()).chain(self.app_stops.warnings()).collect()
+    }
+
     pub(super) fn status(&self) -> Status {
         let models = self.model_statuses();
         Status {
@@ -60,7 +71,7 @@ impl Agent {
             broker: self.uplink.broker(),
             generation: self.uplink.generation(false),
             refused: self.uplink.refusal(),
-            warnings: self.uplink.warnings(),
+            warnings: self.warnings().into_iter().chain(self.uplink.report_warning()).collect(),
             holds: holds(&self.world.ledger, &self.now()),
             busy: models.iter().any(|model| model.busy) || self.uplink.is_busy() || self.app_stops.is_busy(),
             models,
@@ -76,6 +87,7 @@ pub fn without_daemon(config: Arc<Config>) -> Result<Status> {
     if !world.slots().is_empty() {
         world.probes = probing::probe_all(&config);
     }
+    world.adopt_links();
     // Hashing every plan is the daemon's job; a status must be quick.
     let engines = world
         .stored_slots
@@ -101,13 +113,29 @@ pub fn without_daemon(config: Arc<Config>) -> Result<Status> {
         };
         describe(&view, &step, activity, &now)
     };
+    let trust = super::trust::Trust::load(&config);
+    let [fleet, own] =
+        [false, true].map(|own| super::uplink::read_stored(&config, &store, &trust, own).unwrap_or_default());
+    let unreadable = [fleet.unreadable(), own.unreadable()].into_iter().flatten();
+    let stopped = world.ledger.stopped_apps.keys().map(|app| {
+        error!(
+            HookFailed,
+            "{app} was stopped by Stoker, and not started again; start the service, or run `stoker sync`"
+        )
+    });
     Ok(Status {
         daemon: false,
         device_id: identity::device_id(&config).ok(),
         broker: None,
-        generation: super::uplink::stored_generation(&config, &store),
+        generation: fleet.accepted.as_ref().map(|accepted| accepted.desired.generation),
         refused: None,
-        warnings: Vec::new(),
+        warnings: trust
+            .faults
+            .into_iter()
+            .chain(unreadable)
+            .chain(store.check_readable().err())
+            .chain(stopped)
+            .collect(),
         holds: holds(&world.ledger, &now),
         models: world.slots().into_iter().map(describe).collect(),
         busy: false,

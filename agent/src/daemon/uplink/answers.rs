@@ -52,7 +52,7 @@ impl Agent {
     }
 
     fn answer(&mut self, payload: &[u8]) -> Result<()> {
-        let question: Question = self.keys.open(&envelope::unseal(payload)?)?;
+        let question: Question = self.trust.open(&envelope::unseal(payload)?)?;
         let Some(connection) = &mut self.uplink.connection else { return Ok(()) };
         if (&question.fleet, &question.device) != (&connection.fleet, &connection.device) {
             fail!(BadSignature, "it was signed for another fleet or device");
@@ -68,9 +68,13 @@ impl Agent {
         let mut answer =
             Answer { nonce: question.nonce, report, logs: Vec::new(), offers: Vec::new(), error: None };
         answer.error = self.fill_in(&mut answer, question.ask, question.model.as_ref()).err();
-        connection
-            .publisher
-            .send_once(&connection.topic(Leaf::Reply), envelope::sign(&connection.key, &answer)?);
+        let beside = crate::base::document::compact(&(&answer.logs, &answer.offers, &answer.error)).len();
+        super::fit::fit(&mut answer.report, beside, &connection.reporter.changed);
+        let payload = envelope::sign(&connection.key, &answer).or_else(|error| {
+            let error = Some(error.about("the device's answer"));
+            envelope::sign(&connection.key, &Answer { logs: Vec::new(), offers: Vec::new(), error, ..answer })
+        });
+        connection.publisher.send_once(&connection.topic(Leaf::Reply), payload?);
         Ok(())
     }
 

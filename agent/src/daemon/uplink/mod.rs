@@ -2,10 +2,11 @@
 
 mod answers;
 mod desired;
+mod fit;
 mod presence;
 mod reports;
 
-pub(super) use desired::stored_generation;
+pub(super) use desired::read_stored;
 
 use super::{Agent, Event};
 use crate::base::{Code, Error, Name, Result};
@@ -28,11 +29,15 @@ const SLOWEST_ANSWER: Duration = Duration::from_secs(60);
 pub(super) struct Uplink {
     /// The fleet's document, and this device's own.
     accepted: [Option<Accepted>; 2],
+    /// Why a stored document cannot be checked just now.
+    doubts: [Option<Error>; 2],
     refused: [Option<Error>; 2],
     forked: [Option<Error>; 2],
     /// The newest message that the disk did not take, and its generation, to be tried again.
     unstored: [Option<(u64, Vec<u8>)>; 2],
     connection: Option<Connection>,
+    /// Why there is no connection, although a broker is configured.
+    failure: Option<Error>,
     connections_made: u64,
 }
 
@@ -71,11 +76,22 @@ impl Uplink {
 
     pub fn warnings(&self) -> Vec<Error> {
         let duplicate = self.connection.as_ref().and_then(|connection| connection.namesakes.warning());
-        self.forked.iter().flatten().cloned().chain(duplicate).collect()
+        let unreadable = (0..2).filter_map(|index| self.unreadable(index));
+        self.forked.iter().flatten().cloned().chain(unreadable).chain(duplicate).collect()
+    }
+
+    fn unreadable(&self, index: usize) -> Option<Error> {
+        self.doubts[index].clone().filter(|_| self.accepted[index].is_none())
+    }
+
+    pub fn report_warning(&self) -> Option<Error> {
+        self.connection.as_ref()?.reporter.warning.clone()
     }
 
     pub fn broker(&self) -> Option<Broker> {
-        let state = &self.connection.as_ref()?.state;
+        let Some(Connection { state, .. }) = &self.connection else {
+            return self.failure.clone().map(|error| Broker { connected: false, error: Some(error) });
+        };
         Some(Broker { connected: matches!(state, Some(Ok(_))), error: state.clone().and_then(Result::err) })
     }
 
@@ -95,12 +111,22 @@ impl Uplink {
 
 impl Agent {
     pub(super) fn connect(&mut self) -> Result<()> {
+        let connected = self.try_to_connect();
+        let before = std::mem::replace(&mut self.uplink.failure, connected.clone().err());
+        connected.inspect_err(|error| {
+            if before.is_none() && self.role == super::Role::Daemon {
+                tracing::error!("cannot connect: {error}")
+            }
+        })
+    }
+
+    fn try_to_connect(&mut self) -> Result<()> {
         let config = self.world.config.clone();
         if config.mqtt.url.is_none() || self.uplink.connection.is_some() {
             return Ok(());
         }
         let (fleet, device) = (config.mqtt.fleet.clone(), identity::device_id(&config)?);
-        let key = self.device_key()?;
+        let key = self.device_key(&config)?;
         let topic = |leaf| topics::of_device(&fleet, &device, leaf);
         let namesakes = presence::Namesakes::new();
         let own_topics = [Leaf::Desired, Leaf::Online, Leaf::Command, Leaf::Chunk, Leaf::Pull].map(topic);

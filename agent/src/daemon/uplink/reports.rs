@@ -1,10 +1,14 @@
 //! Sends the device's state when it has changed in more than its progress.
 
 use super::{Agent, Connection};
+use crate::base::{Error, Name, document::Document};
 use crate::config::BuildPolicy;
 use crate::protocol::envelope;
-use crate::protocol::report::{Policy, Report, Runtime};
+use crate::protocol::report::{Policy, Reads, Report, Runtime};
 use crate::protocol::topics::Leaf;
+use crate::protocol::{desired::Desired, question::Question};
+use crate::release::{Manifest, Supplement, features::Feature};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 /// AWS IoT takes one retained message a second on a topic, and a poor link is spared the passing states.
@@ -14,6 +18,11 @@ const SPACING: Duration = Duration::from_secs(1);
 pub(super) struct Reporter {
     last: Option<(Report, Instant)>,
     is_holding_back: bool,
+    sent: u64,
+    /// For each model, how many reports had been sent when it last changed.
+    pub changed: BTreeMap<Name, u64>,
+    /// What the last report left out, or why it was not sent.
+    pub warning: Option<Error>,
 }
 
 impl Reporter {
@@ -23,6 +32,10 @@ impl Reporter {
             .filter(|_| self.is_holding_back)
             .map(|(_, sent_at)| SPACING.saturating_sub(sent_at.elapsed()))
     }
+}
+
+fn newest<T: Document>() -> (String, u64) {
+    (T::KIND.into(), T::FORMAT)
 }
 
 impl Agent {
@@ -43,7 +56,7 @@ impl Agent {
         let report = connected.filter(|_| is_probed).map(|connection| self.make_report(connection));
         let Some(connection) = &mut self.uplink.connection else { return };
         connection.reporter.is_holding_back = false;
-        let Some(report) = report else { return };
+        let Some(mut report) = report else { return };
         let lasting = report.lasting();
         match &connection.reporter.last {
             Some((last, _)) if *last == lasting => return,
@@ -52,8 +65,19 @@ impl Agent {
             }
             _ => {}
         }
-        let done = envelope::sign(&connection.key, &report)
-            .inspect_err(|error| tracing::error!("cannot report: {error}"))
+        let reporter = &mut connection.reporter;
+        let before = reporter.last.as_ref().map_or(&[][..], |(last, _)| &last.models);
+        for model in lasting.models.iter().filter(|model| !before.contains(model)) {
+            reporter.changed.insert(model.name.clone(), reporter.sent);
+        }
+        reporter.changed.retain(|name, _| lasting.models.iter().any(|model| model.name == *name));
+        reporter.sent += 1;
+        let shortened = super::fit::fit(&mut report, 0, &reporter.changed);
+        let signed = envelope::sign(&connection.key, &report).map_err(|error| error.about("cannot report"));
+        let warning = signed.as_ref().err().cloned().or(shortened);
+        warning.iter().filter(|_| reporter.warning.is_none()).for_each(|warning| tracing::warn!("{warning}"));
+        reporter.warning = warning;
+        let done = signed
             .map_or(true, |payload| connection.publisher.retain(&connection.topic(Leaf::State), payload));
         if done {
             connection.reporter.last = Some((lasting, Instant::now()));
@@ -81,7 +105,7 @@ impl Agent {
             board: connection.board.name.clone(),
             jetpack: connection.board.jetpack.clone(),
             labels: config.labels.clone(),
-            trusts: self.keys.ids(),
+            trusts: self.trust.keys.ids(),
             policy: Policy {
                 builds: config.idle.build != BuildPolicy::Never,
                 keeps_source: config.fetch.keep_source,
@@ -92,8 +116,19 @@ impl Agent {
             desired: self.uplink.accepted[0].as_ref().map(|accepted| accepted.id),
             device_generation: self.uplink.generation(true),
             refused: self.uplink.refusal(),
-            warnings: self.uplink.warnings(),
+            warnings: self.warnings(),
             models: self.model_statuses(),
+            models_left_out: 0,
+            reads: Some(Reads {
+                formats: [
+                    newest::<Desired>(),
+                    newest::<Question>(),
+                    newest::<Manifest>(),
+                    newest::<Supplement>(),
+                ]
+                .into(),
+                features: Feature::KNOWN.iter().copied().collect(),
+            }),
         }
     }
 }
