@@ -1,11 +1,17 @@
-.PHONY: demo test deb bench lint tools
+.PHONY: demo check test compat deb bench lint tools
 
 demo:
 	scripts/demo
 
+check: lint
+	cargo test --locked --lib
+
 test: lint
 	cargo test --locked
 	tests/package/check
+
+compat: tools
+	tests/compat/run
 
 deb:
 	packaging/build

@@ -82,15 +82,21 @@ def at_rest(seconds=2 * DEFAULT_KEEP_ALIVE):
         return cpu_seconds(pid), boards.proc(pid, "io", "write_bytes"), connection(pid)
 
     before, files, resident = [counters(process.pid) for process in (daemon, bare)], files_of(device), []
+    anonymous = []
     for _ in range(seconds // 10):
         time.sleep(10)
         resident.append(resident_mb(daemon.pid))
+        anonymous.append(resident_mb(daemon.pid, "RssAnon"))
     after = [counters(process.pid) for process in (daemon, bare)]
     assert before[0][2][0] == after[0][2][0], "it reconnected"
     cpu = [100 * (end[0] - start[0]) / seconds for start, end in zip(before, after, strict=True)]
     monthly = [(end[2][1] - start[2][1]) * MONTH / seconds / 1e6 for start, end in zip(before, after, strict=True)]
+    report(
+        "anonymous at rest, highest, MB (budget 2.5), against mosquitto_sub",
+        [max(anonymous)],
+        [resident_mb(bare.pid, "RssAnon")],
+    )
     report("resident at rest, highest, MB, against mosquitto_sub", [max(resident)], [resident_mb(bare.pid)])
-    print(f"of that not backed by files: {resident_mb(daemon.pid, 'RssAnon'):.2f} MB")
     print(f"CPU at rest: {cpu[0]:.4f}% of a core, against {cpu[1]:.4f}% for mosquitto_sub")
     print(f"written at rest: {after[0][1] - before[0][1]} bytes; state folder unchanged: {files == files_of(device)}")
     report("traffic at rest, MB a month, against mosquitto_sub", monthly[:1], monthly[1:])

@@ -5,6 +5,7 @@ mod support;
 
 mod apps;
 mod boards;
+mod compat;
 mod config;
 mod device;
 mod downloads;

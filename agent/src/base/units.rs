@@ -23,7 +23,8 @@ impl Span {
     }
 }
 
-/// Adds up the number-and-unit pairs in `text`.
+/// Adds up the number-and-unit pairs in `text`. No crate reads all that configs hold: `bytesize` takes "512M"
+/// for decimal, which would change limits silently, and `jiff` and `humantime` refuse "1.5d" or ".5h".
 fn sum(text: &str, unit: impl Fn(&str) -> Option<u64>) -> Option<u64> {
     let compact = text.split_whitespace().collect::<String>().to_lowercase();
     let numeric = |c: char| c.is_ascii_digit() || c == '.';

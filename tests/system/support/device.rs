@@ -2,16 +2,21 @@
 
 use super::*;
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 pub struct Device {
     folder: tempfile::TempDir,
     drop_ins: AtomicU32,
+    is_released: AtomicBool,
 }
 
 impl Device {
     pub fn bare() -> Self {
-        let device = Self { folder: tempfile::tempdir().unwrap(), drop_ins: AtomicU32::new(1) };
+        let device = Self {
+            folder: tempfile::tempdir().unwrap(),
+            drop_ins: AtomicU32::new(1),
+            is_released: false.into(),
+        };
         std::fs::create_dir(device.path("root")).unwrap();
         let config = "state_dir = 'state'\nroot = 'root'\ndevice_id = 'cam'\ncheck_runtimes_every = '200ms'\n\
             idle.quiet_for = '0s'\nlimits.disk_reserve = '1MB'\nruntimes.default.python = '/nowhere/python'\n";
@@ -25,6 +30,11 @@ impl Device {
         device.use_rtx("default", version);
         device.configure("verify.allow_unverified = true");
         device
+    }
+
+    /// From now on, commands run the released binary, or today's.
+    pub fn use_released(&self, is_released: bool) {
+        self.is_released.store(is_released, Relaxed);
     }
 
     pub fn use_rtx(&self, runtime: &str, version: &str) {
@@ -88,7 +98,12 @@ impl Device {
 
     /// `line` is split as a shell would, and relative paths start in the device's folder.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_stoker"));
+        let binary = if self.is_released.load(Relaxed) {
+            released("stoker")
+        } else {
+            env!("CARGO_BIN_EXE_stoker").into()
+        };
+        let mut command = Command::new(binary);
         command
             .args(["--config", "config.toml"])
             .args(shlex::split(line).unwrap())

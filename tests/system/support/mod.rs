@@ -32,6 +32,11 @@ pub fn tool(path: &str) -> PathBuf {
     path
 }
 
+/// A file of the released version, which `make compat` builds.
+pub fn released(path: &str) -> PathBuf {
+    Path::new(&std::env::var_os("STOKER_RELEASED").expect("run `make compat`")).join(path)
+}
+
 pub fn rtx_python(version: &str) -> String {
     tool(&format!("rtx-{version}/bin/python")).display().to_string()
 }
@@ -63,7 +68,10 @@ pub fn until(mut condition: impl FnMut() -> bool) {
     let started = Instant::now();
     while !condition() {
         assert!(started.elapsed() < Duration::from_secs(180), "the condition never held");
-        std::thread::sleep(Duration::from_millis(20));
+        // Most conditions start a process, which takes the CPU from what is being waited for.
+        std::thread::sleep(
+            (started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(200)),
+        );
     }
 }
 
