@@ -8,6 +8,7 @@ pub mod base;
 
 pub mod apps;
 pub mod builder;
+mod checks;
 pub mod cli;
 pub mod config;
 pub mod daemon;

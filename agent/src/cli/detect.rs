@@ -2,7 +2,8 @@
 
 use super::Context;
 use super::output::{Output, table};
-use crate::base::{Name, Result, text, text::or_unknown};
+use crate::base::{Name, Result, text};
+use crate::checks::doctor::describe_runtime;
 use crate::config::Config;
 use crate::daemon::probing;
 use crate::device::{Board, SystemFiles, nvml};
@@ -39,17 +40,6 @@ fn runtime_json(name: &Name, probe: &Probe) -> Value {
         "driver": environment.map(|environment| &environment.driver),
         "error": probe.facts.as_ref().err(),
     })
-}
-
-pub fn describe_runtime(probe: &Probe) -> String {
-    let facts = match &probe.facts {
-        Ok(facts) => facts,
-        Err(error) => return error.message.clone(),
-    };
-    let gpu = facts.class.gpu.as_ref().map_or("no GPU".into(), |gpu| {
-        format!("{} SMs, DLA cores: {}", or_unknown(gpu.sm_count), or_unknown(facts.dla_cores))
-    });
-    format!("{} through {}, {gpu}; class {}", facts.class.library(), facts.builder, facts.class.name())
 }
 
 pub fn detect(context: &Context, root: Option<PathBuf>) -> Result<Output> {

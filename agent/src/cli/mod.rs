@@ -1,9 +1,9 @@
 //! The command line: arguments in, one `Output` out.
 
 mod args;
+mod checks;
 mod compare;
 mod detect;
-mod doctor;
 mod export;
 mod fleet;
 mod follow;
@@ -13,7 +13,6 @@ mod operator;
 mod orders;
 mod output;
 mod queries;
-mod selftest;
 mod service;
 mod setup;
 
@@ -129,7 +128,7 @@ fn run(cli: Cli) -> Result<Output> {
         Command::Why { model } => queries::why(context, &model),
         Command::Logs { model } => queries::show_logs(&crate::daemon::logs::last(&context.config, &model)?),
         Command::History { model, limit } => queries::history(context, model.as_ref(), limit),
-        Command::Doctor { tensorrt } => doctor::doctor(context, tensorrt),
+        Command::Doctor { tensorrt } => checks::doctor(context, tensorrt),
         Command::Rollback { model, runtime } => orders::rollback(context, model, runtime),
         Command::Rebuild { model, pace } => {
             orders::start(context, Request::Rebuild { model, now: pace.now }, pace.no_wait)
@@ -145,7 +144,7 @@ fn run(cli: Cli) -> Result<Output> {
         Command::Export { model, runtime, out } => export::export(context, model, runtime, &out),
         Command::Identity => queries::identity(context),
         Command::Setup(args) => setup::setup(context, &args),
-        Command::Selftest => selftest::selftest(context),
+        Command::Selftest => checks::selftest(context),
         Command::Sync => orders::sync(context),
         Command::Run | Command::Helper => service::run(context),
         Command::Reload => service::reload(context),

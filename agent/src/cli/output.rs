@@ -29,10 +29,6 @@ impl Output {
         Ok(Self { is_printed: true, ..Self::new((), "")? }.failing(write_failure(written)))
     }
 
-    pub fn into_json(self) -> Result<Value> {
-        self.failure.map_or(Ok(self.json), Err)
-    }
-
     pub fn failing(self, failure: Option<Error>) -> Self {
         Self { failure, ..self }
     }

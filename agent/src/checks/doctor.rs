@@ -1,50 +1,32 @@
-//! `doctor`: checks what Stoker depends on, and says how to fix each fault.
+//! Checks what Stoker depends on, and says how to fix each fault.
 
-use super::output::{Output, table};
-use super::{Context, detect};
-use crate::base::{Bytes, Code, Error, Name, Result, Version, clock, text};
+use super::upgrade::stranded;
+use super::verdict::{Check, fault, ok, warning};
+use crate::base::text::or_unknown;
+use crate::base::{Bytes, Name, Result, Version, clock, text};
+use crate::config::Config;
 use crate::config::{App, BuildPolicy};
 use crate::daemon::load;
 use crate::decide::World;
 use crate::device::{Board, SystemFiles};
 use crate::idle::monitor::Monitor;
-use crate::model::plan::Flavour;
 use crate::mqtt::operator_link::OperatorLink;
-use crate::protocol::command::Request;
 use crate::protocol::status::Status;
 use crate::release::keys::TrustedKeys;
-use crate::release::support;
-use crate::runtime::{Class, probe::Probe};
+use crate::runtime::probe::Probe;
+use crate::store::Store;
 use nix::unistd::{AccessFlags, access};
-use serde::Serialize;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-keywords!(Health { Ok = "ok", Warning = "warning", Fault = "fault" });
-
-#[derive(Serialize)]
-struct Check {
-    check: String,
-    status: Health,
-    message: String,
-    fix: Option<String>,
-    code: Option<Code>,
-}
-
-fn ok(check: &str, message: impl Into<String>) -> Check {
-    Check { check: check.into(), status: Health::Ok, message: message.into(), fix: None, code: None }
-}
-
-fn warning(check: &str, message: impl Into<String>, fix: &str) -> Check {
-    Check { status: Health::Warning, fix: Some(fix.into()), ..ok(check, message) }
-}
-
-fn fault(check: &str, error: Error, fix: &str) -> Check {
-    Check { status: Health::Fault, code: Some(error.code), ..warning(check, error.message, fix) }
-}
-
-pub fn doctor(context: &Context, upgrade: Option<Version>) -> Result<Output> {
-    let config = &context.config;
-    let daemon = context.ask::<Status>(&Request::Status).ok().flatten().filter(|status| status.daemon);
+/// `daemon` is the status of the one that is running, and `upgrade` a TensorRT to look ahead to.
+pub fn examine(
+    config: &Arc<Config>,
+    daemon: Option<Status>,
+    probes: BTreeMap<Name, Probe>,
+    upgrade: Option<Version>,
+) -> Result<Vec<Check>> {
     let mut checks = vec![match daemon {
         Some(_) => ok("daemon", "running"),
         None => warning(
@@ -53,40 +35,32 @@ pub fn doctor(context: &Context, upgrade: Option<Version>) -> Result<Output> {
             "start `stoker run`, or nothing happens between commands",
         ),
     }];
-    checks.extend(
-        config
-            .warnings()
-            .into_iter()
-            .map(|message| warning("config", message, "edit the config, and reload")),
-    );
+    checks.extend(config.warnings().into_iter().map(|text| warning("config", text, "edit it, and reload")));
     let warnings = daemon.iter().flat_map(|status| &status.warnings);
     checks.extend(warnings.map(|error| warning("daemon", &error.message, "see `stoker status`")));
-    let probes = detect::probes(context);
-    checks.extend(probes.iter().flat_map(|(name, probe)| runtime(context, name, probe)));
-    checks.extend([
-        gpu_access(context),
-        clock(context),
-        disk(context),
-        keys(context),
-        broker(context, daemon),
-    ]);
+    checks.extend(probes.iter().flat_map(|(name, probe)| runtime(config, name, probe)));
+    checks.extend([gpu_access(config), clock(config), disk(config), keys(config), broker(config, daemon)]);
     checks.extend(config.apps.iter().map(|(name, settings)| app(&format!("app {name}"), settings)));
-    checks.extend(single_file_mounts(context));
+    checks.extend(single_file_mounts(config));
     if let Some(version) = upgrade {
-        checks
-            .extend(stranded(&World { probes, ..load::world(config.clone(), &context.store())? }, &version));
+        let stored = load::world(config.clone(), &Store::at(&config.state_dir))?;
+        checks.extend(stranded(&World { probes, ..stored }, &version));
     }
-    let rows = checks.iter().flat_map(|check| {
-        let fix = check.fix.as_ref().map(|fix| [String::new(), String::new(), format!("fix: {fix}")]);
-        [[check.status.to_string(), check.check.clone(), check.message.clone()]].into_iter().chain(fix)
-    });
-    let failure = checks
-        .iter()
-        .find_map(|check| Some(Error::new(check.code?, format!("the check of the {} failed", check.check))));
-    Ok(Output::new(serde_json::json!({"checks": checks}), table([""; 3], rows))?.failing(failure))
+    Ok(checks)
 }
 
-fn runtime(context: &Context, name: &Name, probe: &Probe) -> Vec<Check> {
+pub fn describe_runtime(probe: &Probe) -> String {
+    let facts = match &probe.facts {
+        Ok(facts) => facts,
+        Err(error) => return error.message.clone(),
+    };
+    let gpu = facts.class.gpu.as_ref().map_or("no GPU".into(), |gpu| {
+        format!("{} SMs, DLA cores: {}", or_unknown(gpu.sm_count), or_unknown(facts.dla_cores))
+    });
+    format!("{} through {}, {gpu}; class {}", facts.class.library(), facts.builder, facts.class.name())
+}
+
+fn runtime(config: &Arc<Config>, name: &Name, probe: &Probe) -> Vec<Check> {
     let title = &format!("runtime {name}");
     let facts = match &probe.facts {
         Ok(facts) => facts,
@@ -98,9 +72,9 @@ fn runtime(context: &Context, name: &Name, probe: &Probe) -> Vec<Check> {
             )];
         }
     };
-    let mut checks = vec![ok(title, detect::describe_runtime(probe))];
+    let mut checks = vec![ok(title, describe_runtime(probe))];
     if !facts.has_gpu() {
-        let fix = if context.config.verify.allow_unverified {
+        let fix = if config.verify.allow_unverified {
             "give it a GPU; until then, allow_unverified lets them go live untested"
         } else {
             "give it a GPU, or set allow_unverified under [verify]"
@@ -114,8 +88,8 @@ fn runtime(context: &Context, name: &Name, probe: &Probe) -> Vec<Check> {
             "in a container, mount /sys/firmware; see `stoker detect`",
         ));
     }
-    let mut monitor = Monitor::new(context.config.clone());
-    if !monitor.can_see_gpu_load(name, facts) && context.config.idle.build == BuildPolicy::Idle {
+    let mut monitor = Monitor::new(config.clone());
+    if !monitor.can_see_gpu_load(name, facts) && config.idle.build == BuildPolicy::Idle {
         checks.push(warning(
             title,
             "the GPU's load cannot be read, so the board is never idle",
@@ -125,8 +99,8 @@ fn runtime(context: &Context, name: &Name, probe: &Probe) -> Vec<Check> {
     checks
 }
 
-fn gpu_access(context: &Context) -> Check {
-    let files = SystemFiles::new(&context.config.root);
+fn gpu_access(config: &Arc<Config>) -> Check {
+    let files = SystemFiles::new(&config.root);
     // Only on a Jetson does CUDA need the render node.
     let folders: &[&str] =
         if Board::detect(&files).jetson { &["/dev", "/dev/dri", "/dev/nvgpu/igpu0"] } else { &["/dev"] };
@@ -138,7 +112,7 @@ fn gpu_access(context: &Context) -> Check {
     let nodes: Vec<_> =
         folders.iter().flat_map(|folder| files.children(folder)).filter(is_gpu_node).collect();
     let is_closed = |node: &&String| {
-        access(&context.config.root.join(&node[1..]), AccessFlags::R_OK | AccessFlags::W_OK).is_err()
+        access(&config.root.join(&node[1..]), AccessFlags::R_OK | AccessFlags::W_OK).is_err()
     };
     match text::join(nodes.iter().filter(is_closed), ", ") {
         _ if nodes.is_empty() => warning(
@@ -155,8 +129,8 @@ fn gpu_access(context: &Context) -> Check {
     }
 }
 
-fn clock(context: &Context) -> Check {
-    let (config, fix) = (&context.config, "turn on NTP, as with `timedatectl set-ntp true`");
+fn clock(config: &Arc<Config>) -> Check {
+    let fix = "turn on NTP, as with `timedatectl set-ntp true`";
     let uses_windows = !config.idle.windows.is_empty() || !config.switch.windows.is_empty();
     match clock::plausible_now() {
         None => fault("clock", error!(ClockWrong, "it reads {}, so TLS fails", clock::timestamp()), fix),
@@ -168,16 +142,13 @@ fn clock(context: &Context) -> Check {
     }
 }
 
-fn disk(context: &Context) -> Check {
-    let (reserve, fix) =
-        (context.config.limits.disk_reserve, "run `stoker gc`, free other space, or move state_dir");
-    if let Err(error) = context.store().check_readable() {
+fn disk(config: &Arc<Config>) -> Check {
+    let (reserve, fix) = (config.limits.disk_reserve, "run `stoker gc`, free other space, or move state_dir");
+    if let Err(error) = Store::at(&config.state_dir).check_readable() {
         return fault("disk", error, "make it readable for the state folder's owner");
     }
-    match context.store().free_bytes().map(Bytes) {
-        Ok(free) if free > reserve => {
-            ok("disk", format!("{free} free in {}", context.config.state_dir.display()))
-        }
+    match Store::at(&config.state_dir).free_bytes().map(Bytes) {
+        Ok(free) if free > reserve => ok("disk", format!("{free} free in {}", config.state_dir.display())),
         Ok(free) => fault(
             "disk",
             error!(DiskFull, "{free} is free, which is less than the reserve of {reserve}"),
@@ -187,10 +158,10 @@ fn disk(context: &Context) -> Check {
     }
 }
 
-fn keys(context: &Context) -> Check {
+fn keys(config: &Arc<Config>) -> Check {
     let fix = "list the operator's .pub file under [trust] keys";
-    match TrustedKeys::load(&context.config.trust.keys).map(|keys| keys.count()) {
-        Ok(0) if context.config.mqtt.url.is_some() => {
+    match TrustedKeys::load(&config.trust.keys).map(|keys| keys.count()) {
+        Ok(0) if config.mqtt.url.is_some() => {
             fault("keys", error!(BadKey, "none is trusted, so nothing from the broker is obeyed"), fix)
         }
         Ok(count) => ok("keys", format!("{count} trusted")),
@@ -198,8 +169,8 @@ fn keys(context: &Context) -> Check {
     }
 }
 
-fn broker(context: &Context, daemon: Option<Status>) -> Check {
-    let mqtt = &context.config.mqtt;
+fn broker(config: &Arc<Config>, daemon: Option<Status>) -> Check {
+    let mqtt = &config.mqtt;
     let problem = match daemon.and_then(|status| status.broker) {
         Some(broker) => broker.error,
         None if mqtt.url.is_none() => return ok("broker", "none is configured"),
@@ -258,8 +229,8 @@ fn app(title: &str, app: &App) -> Check {
 }
 
 /// A mount of the plan or of `current` keeps showing the engine that was live when it was made.
-fn single_file_mounts(context: &Context) -> Vec<Check> {
-    let (files, store) = (SystemFiles::new(&context.config.root), context.store());
+fn single_file_mounts(config: &Arc<Config>) -> Vec<Check> {
+    let (files, store) = (SystemFiles::new(&config.root), Store::at(&config.state_dir));
     let slots: Vec<_> =
         store.slots().iter().map(|slot| format!("/models/{}/{}/", slot.model, slot.runtime)).collect();
     let mounts =
@@ -277,55 +248,4 @@ fn single_file_mounts(context: &Context) -> Vec<Check> {
         )
     };
     too_deep.iter().map(check).collect()
-}
-
-fn stranded(world: &World, version: &Version) -> Vec<Check> {
-    let check = |slot| {
-        let view = world.view(&slot);
-        let live = view.stored.live()?;
-        let here = view.facts().map_or(&live.class, |facts| &facts.class);
-        let class = Class { flavour: Flavour::Standard, tensorrt: version.clone(), ..here.clone() };
-        let title = &format!("{} on TensorRT {version}", slot.model);
-        let Some(variant) =
-            world.releases.get(&live.release).and_then(|manifest| manifest.variant_for(&class))
-        else {
-            return Some(warning(
-                title,
-                "stranded: its release has no ONNX to rebuild from",
-                "install or roll out the ONNX first",
-            ));
-        };
-        Some(
-            if let Err(error) =
-                support::check(variant, &class, view.facts().and_then(|facts| facts.dla_cores))
-            {
-                warning(
-                    title,
-                    format!("stranded ({}): {error}", error.code),
-                    "publish a release with a --variant for that version first",
-                )
-            } else if !variant.files().all(|file| world.held.contains(&file.sha256)) {
-                warning(
-                    title,
-                    "stranded while offline: its ONNX is not on the device",
-                    "add the version to ahead_for_tensorrt under [fetch]",
-                )
-            } else if world.config.idle.build == BuildPolicy::Never {
-                warning(
-                    title,
-                    "stranded until a plan comes, because build = \"never\"",
-                    "publish a plan for the new class first",
-                )
-            } else if !variant.recipe.plugins.is_empty() {
-                warning(
-                    title,
-                    "its plugins may have been linked against another TensorRT",
-                    "try them on one board first",
-                )
-            } else {
-                ok(title, "can be rebuilt offline")
-            },
-        )
-    };
-    world.slots().into_iter().filter_map(check).collect()
 }

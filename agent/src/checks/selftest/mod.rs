@@ -1,21 +1,19 @@
-//! `selftest`: the main job on this board's real TensorRT, with a built-in model, in a scratch folder.
+//! The main job on this board's real TensorRT, with a built-in model, in a scratch folder.
 
 mod model;
 mod scrub;
 
-use super::args::Cli;
-use super::follow::Display;
-use super::{Context, Output};
 use crate::base::{AtPath, Error, FileRef, Result, durable::scratch, text};
 use crate::config::{CommandLine, Config};
 use crate::daemon::{logs, owner};
 use crate::device::identity;
-use clap::Parser;
 use nix::unistd::{User, geteuid, gethostname};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 const MODEL: &str = "selftest";
@@ -23,7 +21,32 @@ const BOARD_FACTS: [&str; 7] = ["name", "module", "soc", "compute_capability", "
 const RUNTIME_FACTS: [&str; 7] = ["builder", "class", "tensorrt", "cuda", "cudnn", "driver", "dla_cores"];
 const LOG_TAIL: usize = 3000;
 
-struct Trial {
+keywords!(Step { Install = "build, test and activate", Upgrade = "upgrade", RollBack = "roll back" });
+
+/// How one step went.
+#[derive(Serialize)]
+pub struct StepResult {
+    pub step: Step,
+    pub passed: bool,
+    pub seconds: f64,
+}
+
+/// It names no person, site or device, so that it can go into a public report.
+#[derive(Default, Serialize)]
+pub struct Report {
+    pub stoker: &'static str,
+    pub arch: &'static str,
+    pub board: Value,
+    pub runtimes: Vec<Value>,
+    pub steps: Vec<StepResult>,
+    pub verified: bool,
+    pub log: Option<String>,
+    #[serde(skip)]
+    pub failure: Option<Error>,
+}
+
+/// A device of its own, on which the commands run as a user would type them.
+struct ScratchDevice {
     folder: tempfile::TempDir,
 }
 
@@ -47,7 +70,7 @@ fn scratch_config(config: &Config) -> Result<String> {
     toml::to_string(&settings).map_err(|cause| error!(BadConfig, "{cause}"))
 }
 
-impl Trial {
+impl ScratchDevice {
     /// Under `work/` where that is allowed, since containers mount it, and as the service's user.
     fn new(config: &Config) -> Result<Self> {
         owner::give_up_root(&config.state_dir)?;
@@ -65,12 +88,19 @@ impl Trial {
     }
 
     fn run(&self, words: &[&str]) -> Result<Value> {
-        let config = self.folder.path().join("config.toml").display().to_string();
-        let cli = Cli::try_parse_from([&["stoker", "--json", "--config", &config], words].concat());
-        super::run(cli.map_err(|cause| error!(BadArguments, "{cause}"))?)?.into_json()
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(words).arg("--json").arg("--config").arg(self.folder.path().join("config.toml"));
+        let output = command.stderr(Stdio::inherit()).output()?;
+        let answer: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+        let crashed = |_| error!(IoFailed, "`stoker {}` ended with {}", words[0], output.status);
+        if output.status.success() {
+            Ok(answer)
+        } else {
+            Err(Error::deserialize(&answer["error"]).unwrap_or_else(crashed))
+        }
     }
 
-    fn install(&self, version: usize) -> Result<Value> {
+    fn install(&self, version: usize) -> Result<bool> {
         let (onnx, sample) =
             (self.file("model.onnx", &model::onnx(version))?, self.file("x.npy", &model::sample())?);
         let (expected, name) = (self.file("y.npy", &model::expected(version))?, version.to_string());
@@ -91,8 +121,9 @@ impl Trial {
         installed.and_then(|_| self.finish(version))
     }
 
-    /// `sync` does not sit out a wait for memory or heat, so the reason for one is reported.
-    fn finish(&self, version: usize) -> Result<Value> {
+    /// Returns whether a GPU has run the engines. `sync` does not sit out a wait for memory or heat, so the
+    /// reason for one is reported.
+    fn finish(&self, version: usize) -> Result<bool> {
         self.run(&["sync"])?;
         let status = self.run(&["why", MODEL])?;
         let runtimes = status["runtimes"].as_array().map_or(&[][..], Vec::as_slice);
@@ -106,7 +137,7 @@ impl Trial {
         {
             fail!(HashMismatch, "the path that apps open does not hold the engine that was switched to");
         }
-        Ok(json!(runtimes.iter().all(|runtime| runtime["verified"] == true)))
+        Ok(runtimes.iter().all(|runtime| runtime["verified"] == true))
     }
 
     fn log_tail(&self) -> Option<String> {
@@ -133,63 +164,39 @@ fn pick(from: &Value, keys: &[&str]) -> Value {
     keys.iter().map(|key| (key.to_string(), from[key].clone())).collect()
 }
 
-fn in_words(facts: &Value) -> String {
-    let known = facts.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-    let words = text::join(
-        known.map(|(key, value)| {
-            format!("{key} {}", value.as_str().map_or_else(|| value.to_string(), Into::into))
-        }),
-        ", ",
-    );
-    if words.is_empty() { "unknown".into() } else { words }
-}
-
-pub fn selftest(context: &Context) -> Result<Output> {
-    let (trial, names, mut display) =
-        (Trial::new(&context.config)?, private_names(&context.config), Display::new(context));
-    let plan: [(&str, &dyn Fn() -> Result<Value>); 3] = [
-        ("build, test and activate", &|| trial.install(1)),
-        ("upgrade", &|| trial.install(2)),
-        ("roll back", &|| trial.run(&["rollback", MODEL]).and_then(|_| trial.finish(1))),
-    ];
-    let (mut steps, mut failure, mut verified) = (Vec::new(), None, true);
-    for (title, step) in plan {
-        display.show(title, title, None);
-        let (started, outcome) = (Instant::now(), step());
-        steps.push(json!({"step": title, "passed": outcome.is_ok(), "seconds": started.elapsed().as_millis() as f64 / 1000.0}));
-        verified &= outcome == Ok(json!(true));
-        failure = outcome.err().map(|error| Error::new(error.code, scrub::scrub(&error.message, &names)));
-        if failure.is_some() {
+pub fn run(config: &Config, mut on_step: impl FnMut(Step)) -> Result<Report> {
+    let (device, names) = (ScratchDevice::new(config)?, private_names(config));
+    let mut report = Report {
+        stoker: env!("CARGO_PKG_VERSION"),
+        arch: std::env::consts::ARCH,
+        verified: true,
+        ..Report::default()
+    };
+    for &step in Step::KNOWN {
+        on_step(step);
+        let started = Instant::now();
+        let outcome = match step {
+            Step::Install => device.install(1),
+            Step::Upgrade => device.install(2),
+            Step::RollBack => device.run(&["rollback", MODEL]).and_then(|_| device.finish(1)),
+        };
+        let seconds = started.elapsed().as_millis() as f64 / 1000.0;
+        report.steps.push(StepResult { step, passed: outcome.is_ok(), seconds });
+        report.verified &= outcome == Ok(true);
+        if let Err(error) = outcome {
+            report.failure = Some(Error::new(error.code, scrub::scrub(&error.message, &names)));
+            report.log = device.log_tail().map(|log| scrub::scrub(&log, &names));
             break;
         }
     }
-    let log = failure.as_ref().and_then(|_| trial.log_tail()).map(|log| scrub::scrub(&log, &names));
-    if failure.is_none() && !verified && !context.config.verify.allow_unverified {
-        failure = Some(error!(Unverified, "engines are built and switched, but no GPU is there to run them"));
+    if !report.verified && !config.verify.allow_unverified {
+        report.failure.get_or_insert(error!(
+            Unverified,
+            "engines are built and switched, but no GPU is there to run them"
+        ));
     }
-    let detected = trial.run(&["detect"])?;
-    let board = pick(&detected, &BOARD_FACTS);
-    let runtimes: Vec<_> = detected["runtimes"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|runtime| pick(runtime, &RUNTIME_FACTS))
-        .collect();
-
-    let (version, arch) = (env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);
-    let mut text = format!("stoker {version} on {arch}\nboard: {}\n", in_words(&board));
-    text.extend(runtimes.iter().map(|runtime| format!("runtime: {}\n", in_words(runtime))));
-    for step in &steps {
-        let outcome = if step["passed"] == true { "passed" } else { "FAILED" };
-        text +=
-            &format!("{}: {outcome} in {} s\n", step["step"].as_str().unwrap_or_default(), step["seconds"]);
-    }
-    text += match &failure {
-        Some(_) => "",
-        None if verified => "The engines ran on the GPU, and gave the expected outputs.",
-        None => "The engines are unverified, because no GPU has run them.",
-    };
-    text.extend(log.as_deref());
-    let json = json!({"stoker": version, "arch": arch, "board": board, "runtimes": runtimes, "steps": steps, "verified": verified, "log": log});
-    Ok(Output::new(json, text)?.failing(failure))
+    let detected = device.run(&["detect"])?;
+    let runtimes = detected["runtimes"].as_array().into_iter().flatten();
+    report.runtimes = runtimes.map(|runtime| pick(runtime, &RUNTIME_FACTS)).collect();
+    Ok(Report { board: pick(&detected, &BOARD_FACTS), ..report })
 }

@@ -1,0 +1,6 @@
+//! Finds out whether this device can do its job: `doctor` looks, and `selftest` tries.
+
+pub mod doctor;
+pub mod selftest;
+mod upgrade;
+mod verdict;
