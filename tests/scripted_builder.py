@@ -59,22 +59,38 @@ def build():
     body = hashlib.sha256(Path(job["onnx"]).read_bytes() + json.dumps(probe()["gpu"]).encode()).digest() * 4
     body += script().get("salt", "").encode()
     body += Path(job["onnx"]).read_bytes() if script().get("onnxruntime") else b""
+    body += b"fp16" if job["fp16"] and script().get("answers") else b""
     version = bytes(map(int, probe()["version"].split(".")))
     plan = b"ftrt" + struct.pack("<IQQ", 0, 0, 32 + len(body)) + version + bytes(4) + body
     Path("model.plan").write_bytes(plan[: {"empty": 0, "cut": 100}.get(script().get("build"))])
     return {}
 
 
-def true_outputs(sample):
+def raw_files(arrays, number):
+    outputs = {}
+    for index, (name, values) in enumerate(arrays.items()):
+        values.tofile(f"out-{number}-{index}")
+        outputs[name] = {"dtype": str(values.dtype), "shape": values.shape, "file": f"out-{number}-{index}"}
+    return outputs
+
+
+def answers(files):
+    """An .npz file for each sample, by the precision that the plan was built in."""
+    import numpy as np
+
+    paths = files["fp16" if Path("model.plan").read_bytes().endswith(b"fp16") else "fp32"]
+    return [raw_files(np.load(path), number) for number, path in enumerate(paths)]
+
+
+def true_outputs(sample, number):
     """From the ONNX model that build() put after the plan's first 160 bytes."""
     import numpy as np
     import onnxruntime
 
     session = onnxruntime.InferenceSession(Path("model.plan").read_bytes()[160:])
     feed = {name: np.fromfile(raw["file"], raw["dtype"]).reshape(raw["shape"]) for name, raw in sample.items()}
-    (values,) = session.run(None, feed)
-    values.tofile("out")
-    return {session.get_outputs()[0].name: {"dtype": "float32", "shape": values.shape, "file": "out"}}
+    names = [output.name for output in session.get_outputs()]
+    return raw_files(dict(zip(names, session.run(names, feed), strict=True)), number)
 
 
 def verify():
@@ -85,7 +101,9 @@ def verify():
     Path("out").write_bytes(struct.pack("<2f", *map(float, script().get("scores", [1, 2]))))
     outputs = [{"scores": {"dtype": "float32", "shape": [1, 2], "file": "out"}}] * len(job["samples"])
     if script().get("onnxruntime"):
-        outputs = [true_outputs(sample) for sample in job["samples"]]
+        outputs = [true_outputs(sample, number) for number, sample in enumerate(job["samples"])]
+    if script().get("answers"):
+        outputs = answers(script()["answers"])
     print("[W] [TRT] Using an engine plan file across different models of devices is not recommended")
     return {"outputs": outputs, "latencies_ms": [5.0], "interface": {"inputs": [], "outputs": []}}
 

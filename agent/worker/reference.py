@@ -1,29 +1,30 @@
-"""Computes a sample's expected outputs with onnxruntime, on the operator's machine.
+"""Computes the samples' expected outputs with onnxruntime, on the operator's machine."""
 
-Usage: reference.py MODEL FOLDER. Turns each FOLDER/N.json, which lists raw inputs, into FOLDER/N.npz.
-"""
-
-import json
-import sys
+import os
 import zipfile
 from pathlib import Path
+from typing import Any, Dict, Optional
 
-import numpy
 import onnxruntime
+import sample_files
+from numpy import save
+
+# How onnxruntime says that it lacks an operator. It raises the same types for other faults.
+LACKS_OPERATOR = ("is not a registered function/op", "No Op registered", "NOT_IMPLEMENTED")
 
 
-def main(model: str, folder: Path) -> None:
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    for listing in folder.glob("*.json"):
-        inputs = {
-            name: numpy.fromfile(str(folder / tensor["file"]), tensor["dtype"]).reshape(tensor["shape"])
-            for name, tensor in json.loads(listing.read_text(encoding="utf-8")).items()
-        }
+def main(job: Dict[str, Any]) -> Optional[str]:
+    """Writes N.npz for each sample, or returns why the model cannot run here."""
+    try:
+        session = onnxruntime.InferenceSession(os.fsdecode(bytes(job["model"])), providers=["CPUExecutionProvider"])
+    except Exception as error:
+        if any(sign in str(error) for sign in LACKS_OPERATOR):
+            return str(error).rpartition("failed:")[2]
+        raise
+    for number, inputs in enumerate(job["samples"]):
         # numpy.savez cannot store an output that is called "file".
-        with zipfile.ZipFile(str(listing.with_suffix(".npz")), "w") as archive:
-            for output, values in zip(session.get_outputs(), session.run(None, inputs)):
+        with zipfile.ZipFile(str(Path(job["folder"], f"{number}.npz")), "w") as archive:
+            for output, values in zip(session.get_outputs(), session.run(None, sample_files.load(inputs))):
                 with archive.open(output.name + ".npy", "w") as entry:
-                    numpy.save(entry, values)
-
-
-main(sys.argv[1], Path(sys.argv[2]))
+                    save(entry, values)
+    return None

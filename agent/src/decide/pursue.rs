@@ -6,6 +6,7 @@ use crate::config::{BuildPolicy, StopFor};
 use crate::model::{plan::Flavour, tensor::Interface};
 use crate::records::Engine;
 use crate::records::engine::Outcome;
+use crate::release::features::Feature;
 use crate::release::support;
 use crate::release::{Manifest, Prebuilt, Supplement, Variant, samples::Sample};
 use crate::runtime::fit::{Fit, Verdict};
@@ -240,7 +241,9 @@ impl<'a> Pursuit<'a> {
     }
 
     fn twin(&self) -> Option<&'a Engine> {
-        let key = self.variant()?.engine_key(&self.facts.class);
+        // The FP32 reference comes from the build, which a twin would skip.
+        let variant = self.variant().filter(|_| !self.manifest.needs.contains(&Feature::Fp32Reference))?;
+        let key = variant.engine_key(&self.facts.class);
         let everywhere = self.view.world.stored_slots.values().flat_map(|stored| &stored.engines);
         everywhere
             .filter(|engine| engine.key() == Some(key) && engine.is_tuned_for(self.facts) && !engine.damaged)

@@ -2,8 +2,10 @@
 
 use super::tensor::{DType, Tensor};
 use crate::base::{AtPath, Bytes, Result, text};
-use std::io::{Cursor, Read};
+use std::collections::BTreeMap;
+use std::io::{Cursor, Read, Write};
 use std::path::Path;
+use zip::write::SimpleFileOptions;
 
 pub const SIZE_LIMIT: u64 = 256 << 20;
 const ARRAY_LIMIT: usize = 10_000;
@@ -20,6 +22,28 @@ pub fn read(path: &Path) -> Result<Arrays> {
 
 pub fn parse(bytes: Vec<u8>) -> Result<Arrays> {
     if bytes.starts_with(b"PK") { archive(&bytes) } else { array(bytes).map(|tensor| vec![(None, tensor)]) }
+}
+
+/// An `.npz` file of tensors whose types NumPy has.
+pub(crate) fn archive_of(tensors: &BTreeMap<String, Tensor>) -> Result<Vec<u8>> {
+    let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, tensor) in tensors {
+        let (dtype, sizes) =
+            (tensor.dtype(), text::join(tensor.shape().iter().map(|size| format!("{size},")), ""));
+        let descr = format!("<{:.1}{}", dtype.to_string(), dtype.width().unwrap_or(1));
+        let header = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({sizes})}}\n");
+        let options = SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+        archive.start_file(format!("{name}.npy"), options).map_err(std::io::Error::from)?;
+        for part in [
+            b"\x93NUMPY\x01\x00",
+            &(header.len() as u16).to_le_bytes()[..],
+            header.as_bytes(),
+            tensor.bytes(),
+        ] {
+            archive.write_all(part)?;
+        }
+    }
+    Ok(archive.finish().map_err(std::io::Error::from)?.into_inner())
 }
 
 fn archive(bytes: &[u8]) -> Result<Arrays> {

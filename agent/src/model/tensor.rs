@@ -3,7 +3,7 @@
 use crate::base::{Result, text};
 use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, ops::Range};
 
 /// NumPy's own. TensorRT's is 8.
 pub const RANK_LIMIT: usize = 64;
@@ -148,6 +148,10 @@ impl Interface {
         self.inputs.iter().find(|input| input.name == name)
     }
 
+    pub fn output(&self, name: &str) -> Option<&TensorSpec> {
+        self.outputs.iter().find(|output| output.name == name)
+    }
+
     /// What an app written for `self` would trip over in `new`.
     pub fn changes(&self, new: &Self) -> Vec<String> {
         let mut changes = Vec::new();
@@ -231,7 +235,7 @@ impl Tensor {
         self.bytes.chunks_exact(self.width).map(|element| self.dtype.decode(element))
     }
 
-    /// Floats are rounded; anything that an integer type cannot hold is refused.
+    /// Floats are rounded; any value that the type cannot hold is refused.
     pub fn into_dtype(self, dtype: DType) -> Result<Self> {
         if dtype == self.dtype {
             return Ok(self);
@@ -240,7 +244,30 @@ impl Tensor {
         if !dtype.is_float() && !converted.values().eq(self.values()) {
             fail!(InvalidSample, "its {} values do not fit the model's {dtype}", self.dtype);
         }
+        let mut pairs = self.values().zip(converted.values());
+        if let Some((value, _)) =
+            pairs.find(|(value, converted)| value.is_finite() && converted.is_infinite())
+        {
+            fail!(InvalidSample, "its value {value} is too large for {dtype}, and would become infinity");
+        }
+        drop(pairs);
         Ok(converted)
+    }
+
+    /// Whole numbers where the model gives those, and floats where it gives floats.
+    pub(crate) fn into_kind_of(self, declared: Option<DType>) -> Result<Self> {
+        match declared.filter(|dtype| dtype.width().is_some() && dtype.is_float() != self.dtype.is_float()) {
+            Some(dtype) => self.into_dtype(if dtype.is_float() { DType::Float32 } else { dtype }),
+            None => Ok(self),
+        }
+    }
+
+    /// A part of the first dimension.
+    pub(crate) fn rows(&self, rows: Range<u64>) -> Result<Self> {
+        let (count, rest) = self.shape.split_first().unwrap_or((&1, &[]));
+        let size = self.bytes.len() / (*count).max(1) as usize;
+        let bytes = self.bytes.get(rows.start as usize * size..rows.end as usize * size).unwrap_or_default();
+        Self::new(self.dtype, [&[rows.end - rows.start], rest].concat(), bytes.into())
     }
 }
 

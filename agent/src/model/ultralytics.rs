@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 pub fn from_onnx(metadata: &BTreeMap<String, String>) -> Option<Value> {
     let is_text =
         |key: &str| ["description", "author", "date", "version", "license", "docs", "task"].contains(&key);
-    let typed = metadata.iter().map(|(key, text)| {
+    let typed = metadata.iter().filter(|(key, _)| !key.starts_with("stoker.")).map(|(key, text)| {
         let value = super::python_literal::parse(text).filter(|_| !is_text(key));
         (key.clone(), value.unwrap_or_else(|| text.as_str().into()))
     });

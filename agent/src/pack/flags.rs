@@ -99,12 +99,9 @@ impl PackFlags {
     }
 
     pub fn is_blank(&self) -> bool {
-        let adds_files = [&self.plugin, &self.side_file, &self.samples.sample, &self.samples.expect]
-            .iter()
-            .any(|files| !files.is_empty());
-        let sets_limits =
-            [self.max_latency, self.samples.atol, self.samples.rtol].iter().any(Option::is_some);
-        !(self.steers_a_build() || adds_files || sets_limits || self.interface_change)
+        let adds_files = !(self.plugin.is_empty() && self.side_file.is_empty());
+        self.samples.is_blank()
+            && !(self.steers_a_build() || adds_files || self.max_latency.is_some() || self.interface_change)
     }
 }
 

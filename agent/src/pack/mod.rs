@@ -7,15 +7,14 @@ mod io_formats;
 mod layer_precisions;
 mod model_faults;
 mod profiles;
+mod python;
 mod recipe;
-mod reference;
 pub mod samples;
 pub(crate) mod trtexec_flags;
 
 use crate::base::document::{Document, SIZE_LIMIT};
 use crate::base::{AtPath, Bytes, Code, Digest, Name, RelativePath, Result, durable};
 use crate::model::{self, ModelFile, onnx, plan::PlanFile};
-use crate::release::recipe::Precision;
 use crate::release::variant::{Condition, INFERRED_PREFIX};
 use crate::release::{Manifest, NamedFile, Prebuilt, Variant, contents::Contents, supplement::Export};
 use draft::{Draft, LocalClasses, Notes};
@@ -88,21 +87,10 @@ impl Packer<'_> {
                 }
             }
         }
-        let precision_of = |variant: &Variant| match (variant.model.is_quantised(), variant.model.has_fp16())
-        {
-            (true, _) => Precision::Int8,
-            (_, true) => variant.recipe.precision.max(Precision::Fp16),
-            _ => variant.recipe.precision,
-        };
-        let loosest = variants.iter().map(precision_of).max().unwrap_or(Precision::Fp16);
         let manifest = Manifest {
             version: version.clone().unwrap_or_else(|| name.clone()),
             name,
-            samples: flags.samples.pack(
-                variants.last().map(|main| (main, path)),
-                loosest,
-                &mut self.contents,
-            )?,
+            samples: Vec::new(),
             variants,
             plans,
             side_files: self.contents.add_named(&flags.side_file)?,
@@ -110,7 +98,8 @@ impl Packer<'_> {
             interface_change: flags.interface_change,
             needs: Default::default(),
         };
-        let draft = Draft { manifest, contents: &mut self.contents, notes: Notes::default(), classes };
+        let mut draft = Draft { manifest, contents: &mut self.contents, notes: Notes::default(), classes };
+        flags.samples.add_to(&mut draft, None)?;
         let Draft { mut manifest, notes, .. } = draft;
         for variant in &mut manifest.variants {
             calibration::add_io_scales(variant, &self.contents)?;

@@ -53,6 +53,9 @@ pub struct ModelStatus {
     pub sha256: Option<Digest>,
     pub build_seconds: Option<f64>,
     pub latency_ms: Option<f64>,
+    /// How its outputs were judged, and how close they came.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub judged: Option<String>,
     /// Why the app did not confirm it, where there was no engine to go back to.
     pub unconfirmed: Option<Error>,
     pub wanted: Option<Name>,

@@ -1,5 +1,6 @@
 //! `engine.json`, which lies beside each plan and says all that is known about it.
 
+use super::judgement::Judgement;
 use crate::base::document::Document;
 use crate::base::{Digest, Error, FileRef, Name};
 use crate::model::tensor::Interface;
@@ -8,7 +9,7 @@ use crate::release::recipe::Recipe;
 use crate::runtime::fit::Fit;
 use crate::runtime::{BuilderKind, Class, Environment, Facts};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 keywords!(Origin { Built = "built", Prebuilt = "prebuilt" });
 keywords!(Outcome { Matched = "matched", Smoke = "smoke", Unverified = "unverified", Failed = "failed" });
@@ -39,11 +40,35 @@ pub struct Engine {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredSource", into = "StoredSource")]
 pub struct Source {
     pub key: Digest,
     pub onnx: Digest,
     pub recipe: Recipe,
     pub interface: Interface,
+}
+
+/// 0.1.0 refuses an unknown field in a recipe, but not beside it. So what Stoker inferred lies there.
+#[derive(Serialize, Deserialize)]
+struct StoredSource {
+    key: Digest,
+    onnx: Digest,
+    recipe: Recipe,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    keep_fp32: BTreeSet<String>,
+    interface: Interface,
+}
+
+impl From<Source> for StoredSource {
+    fn from(Source { key, onnx, mut recipe, interface }: Source) -> Self {
+        Self { key, onnx, keep_fp32: std::mem::take(&mut recipe.keep_fp32), recipe, interface }
+    }
+}
+
+impl From<StoredSource> for Source {
+    fn from(StoredSource { key, onnx, recipe, keep_fp32, interface }: StoredSource) -> Self {
+        Self { key, onnx, recipe: Recipe { keep_fp32, ..recipe }, interface }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,6 +93,9 @@ pub struct TestRecord {
     pub environment: Environment,
     pub samples: usize,
     pub max_difference: Option<f64>,
+    /// Only of an engine that passed on samples.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub judgement: Option<Judgement>,
     pub latency_ms: Option<f64>,
     pub layer_precisions: BTreeMap<String, u64>,
     pub interface: Option<Interface>,
@@ -84,6 +112,7 @@ impl TestRecord {
             environment: facts.environment.clone(),
             samples: 0,
             max_difference: None,
+            judgement: None,
             latency_ms: None,
             layer_precisions: BTreeMap::new(),
             interface: None,
@@ -94,6 +123,12 @@ impl TestRecord {
 
 impl Document for Engine {
     const KIND: &'static str = "engine";
+    const FORMAT: u64 = 2;
+
+    /// Format 1 is format 2 with a recipe that needs no feature.
+    fn oldest_format(&self) -> u64 {
+        if self.source.iter().any(|source| source.recipe.needs().next().is_some()) { 2 } else { 1 }
+    }
 }
 
 impl Engine {

@@ -1,6 +1,7 @@
 //! What a device keeps in its state folder, as values. `store` reads and writes them.
 
 pub mod engine;
+pub mod judgement;
 pub mod ledger;
 mod slot;
 

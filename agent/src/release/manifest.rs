@@ -100,7 +100,8 @@ impl Manifest {
 
     /// What `needs` must list, going by the content.
     pub fn features_used(&self) -> BTreeSet<Feature> {
-        self.variants.iter().flat_map(|variant| variant.recipe.needs()).collect()
+        let of_recipes = self.variants.iter().flat_map(|variant| variant.recipe.needs());
+        of_recipes.chain(self.samples.iter().flat_map(Sample::needs)).collect()
     }
 
     /// What every device needs, whichever engine it takes.

@@ -12,15 +12,27 @@ use crate::records::PLAN;
 use crate::records::engine::BuildRecord;
 use crate::release::{Variant, support};
 use crate::runtime::{Class, fit::Fit};
+use crate::store::blobs::Lease;
 use crate::store::timings::{self, Timings};
 use std::{fs::File, time::Instant};
 
 impl Job {
     pub(super) fn build(&self, release: Digest, seed: Option<FileRef>) -> Result<Engine> {
+        let (facts, variant) = (self.assignment.facts()?, self.assignment.variant()?);
+        support::check_builder(variant, &facts.class, facts.builder)?;
+        let reference = self.fp32_outputs(seed)?;
+        let (plan, _lease, record) = self.build_plan(variant, seed)?;
+        self.store.drop_contended_timings(&facts.class)?;
+        self.add_engine(self.assignment.built_engine(release, plan, record)?, &reference.files)
+    }
+
+    pub(super) fn build_plan(
+        &self,
+        variant: &Variant,
+        seed: Option<FileRef>,
+    ) -> Result<(FileRef, Lease, BuildRecord)> {
         let facts = self.assignment.facts()?;
         let class = &facts.class;
-        let variant = self.assignment.variant()?;
-        support::check_builder(variant, class, facts.builder)?;
         let also_excluded = self
             .config
             .runtimes
@@ -28,69 +40,65 @@ impl Job {
             .map_or(&[][..], |runtime| &runtime.exclude_tactics);
         let settings = BuildSettings::new(variant, class, also_excluded, self.spare_memory);
 
-        let (plan, _lease, record) =
-            self.in_work_folder("build", self.config.limits.build_time, |work_folder| {
-                self.lay_out(work_folder, variant)?;
-                let timings = if settings.timing_cache { self.starting_timings(class, seed)? } else { None };
-                timings.iter().try_for_each(|timings| work_folder.write(TIMING_CACHE, &timings.bytes))?;
-                let (size_before, seed) = timings.map(|timings| (timings.bytes.len(), timings.seed)).unzip();
-                let mut size_after = size_before;
-                let started = Instant::now();
-                let built = builder::choose(facts.builder, &facts.program).build(
-                    work_folder,
-                    class,
-                    &settings,
-                    &mut || {
-                        let Ok(bytes) =
-                            text::read_bytes(&work_folder.path(TIMING_CACHE), timings::SIZE_LIMIT)
-                        else {
-                            return;
-                        };
-                        if size_after.replace(bytes.len()) != Some(bytes.len())
-                            && let Err(error) = self.store.save_timings(
-                                class,
-                                self.control.is_contended(),
-                                &Timings { bytes, seed: seed.flatten() },
-                            )
-                        {
-                            tracing::warn!("{error}");
-                        }
-                    },
-                )?;
-                let contended = self.control.is_contended();
-                let has_fixed_inputs = variant.recipe.workspace_mib.is_some()
-                    && size_before.is_some()
-                    && size_after == size_before
-                    && !contended;
-                // TensorRT times a few kinds of layer afresh in every build, and never caches them.
-                let reproducible =
-                    if has_fixed_inputs { built.layers_timed.map(|count| count == 0) } else { Some(false) };
-                let record = BuildRecord {
-                    builder: facts.builder,
-                    seconds: started.elapsed().as_millis() as f64 / 1000.0,
-                    workspace_mib: settings.workspace_mib,
-                    contended,
-                    reproducible: reproducible.filter(|_| settings.timing_cache),
-                    warnings: [built.warnings, log::warnings(&work_folder.log())].concat(),
-                };
-                let path = work_folder.path(PLAN);
-                let header = PlanFile::open(&path)
-                    .map_err(|error| {
-                        error.about("the builder passed, but left no whole plan").with_code(Code::SaveFailed)
-                    })?
-                    .header;
-                if let Some(refusal) = Fit::of_header(&header, class).refusal() {
-                    fail!(RuntimeBroken, "the runtime changed during the build: {refusal}");
-                }
-                // A copy, since the builder's own file may belong to a container's user.
-                let (plan, lease) = self.store.blobs.add(File::open(&path).at(&path)?, None)?;
-                Ok((plan, lease, record))
-            })?;
-        self.store.drop_contended_timings(class)?;
-        self.add_engine(self.assignment.built_engine(release, plan, record)?)
+        self.in_work_folder("build", self.config.limits.build_time, |work_folder| {
+            self.lay_out(work_folder, variant)?;
+            let timings = if settings.timing_cache { self.starting_timings(class, seed)? } else { None };
+            timings.iter().try_for_each(|timings| work_folder.write(TIMING_CACHE, &timings.bytes))?;
+            let (size_before, seed) = timings.map(|timings| (timings.bytes.len(), timings.seed)).unzip();
+            let mut size_after = size_before;
+            let started = Instant::now();
+            let built = builder::choose(facts.builder, &facts.program).build(
+                work_folder,
+                class,
+                &settings,
+                &mut || {
+                    let Ok(bytes) = text::read_bytes(&work_folder.path(TIMING_CACHE), timings::SIZE_LIMIT)
+                    else {
+                        return;
+                    };
+                    if size_after.replace(bytes.len()) != Some(bytes.len())
+                        && let Err(error) = self.store.save_timings(
+                            class,
+                            self.control.is_contended(),
+                            &Timings { bytes, seed: seed.flatten() },
+                        )
+                    {
+                        tracing::warn!("{error}");
+                    }
+                },
+            )?;
+            let contended = self.control.is_contended();
+            let has_fixed_inputs = variant.recipe.workspace_mib.is_some()
+                && size_before.is_some()
+                && size_after == size_before
+                && !contended;
+            // TensorRT times a few kinds of layer afresh in every build, and never caches them.
+            let reproducible =
+                if has_fixed_inputs { built.layers_timed.map(|count| count == 0) } else { Some(false) };
+            let record = BuildRecord {
+                builder: facts.builder,
+                seconds: started.elapsed().as_millis() as f64 / 1000.0,
+                workspace_mib: settings.workspace_mib,
+                contended,
+                reproducible: reproducible.filter(|_| settings.timing_cache),
+                warnings: [built.warnings, log::warnings(&work_folder.log())].concat(),
+            };
+            let path = work_folder.path(PLAN);
+            let header = PlanFile::open(&path)
+                .map_err(|error| {
+                    error.about("the builder passed, but left no whole plan").with_code(Code::SaveFailed)
+                })?
+                .header;
+            if let Some(refusal) = Fit::of_header(&header, class).refusal() {
+                fail!(RuntimeBroken, "the runtime changed during the build: {refusal}");
+            }
+            // A copy, since the builder's own file may belong to a container's user.
+            let (plan, lease) = self.store.blobs.add(File::open(&path).at(&path)?, None)?;
+            Ok((plan, lease, record))
+        })
     }
 
-    fn lay_out(&self, work_folder: &WorkFolder, variant: &Variant) -> Result<()> {
+    pub(super) fn lay_out(&self, work_folder: &WorkFolder, variant: &Variant) -> Result<()> {
         self.control.report("checking the model's files", 0, None);
         let recipe = &variant.recipe;
         let files = (variant.external_data.iter().map(|data| (data.file, format!("model/{}", data.path))))

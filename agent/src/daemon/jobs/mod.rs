@@ -2,6 +2,7 @@
 
 mod build;
 mod place;
+mod reference;
 mod test;
 
 use crate::apps::{announce::Announcer, layout};

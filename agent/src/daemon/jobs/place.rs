@@ -5,13 +5,14 @@ use crate::apps::layout;
 use crate::base::{Digest, Result};
 use crate::model::plan::PlanFile;
 use crate::records::Engine;
-use crate::release::{Prebuilt, manifest::contents};
+use crate::release::{NamedFile, Prebuilt, manifest::contents};
 use crate::runtime::fit::Fit;
 
 impl Job {
-    pub(super) fn add_engine(&self, engine: Engine) -> Result<Engine> {
+    /// `own_files` go into its folder as the release's side files do.
+    pub(super) fn add_engine(&self, engine: Engine, own_files: &[NamedFile]) -> Result<Engine> {
         self.control.check()?;
-        let side_files = &self.assignment.manifest()?.side_files;
+        let side_files = &[&self.assignment.manifest()?.side_files, own_files].concat();
         contents(side_files)
             .chain(contents(&engine.plugins))
             .try_for_each(|file| self.store.blobs.verify(&file).map(drop))?;
@@ -32,12 +33,12 @@ impl Job {
         if let Some(refusal) = Fit::of_header(&plan.header, here).refusal() {
             return Err(refusal.about("the plan cannot load"));
         }
-        self.add_engine(self.assignment.prebuilt_engine(release, prebuilt, &plan.header)?)
+        self.add_engine(self.assignment.prebuilt_engine(release, prebuilt, &plan.header)?, &[])
     }
 
     pub(super) fn place_twin(&self, release: Digest) -> Result<Engine> {
         let engine = self.assignment.twin_engine(release)?;
         self.store.blobs.verify(&engine.plan())?;
-        self.add_engine(engine)
+        self.add_engine(engine, &[])
     }
 }

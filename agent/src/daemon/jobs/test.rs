@@ -1,19 +1,23 @@
 //! Runs an engine in a child process, and judges what comes out.
 
 use super::Job;
-use crate::base::{Result, document::SIZE_LIMIT, durable::scratch, text};
+use crate::base::{Digest, FileRef, Result, document::SIZE_LIMIT, durable::scratch, text};
 use crate::builder::raw::RawTensor;
-use crate::builder::settings::TestSettings;
+use crate::builder::settings::{TestSettings, plugin_path};
 use crate::builder::work_folder::WorkFolder;
-use crate::builder::{LAYERS, log};
+use crate::builder::{self, LAYERS, TestRun, log};
+use crate::judge::{self, Variety, release as judged};
 use crate::model::npy;
-use crate::model::tensor::{DType, Tensor};
-use crate::records::Engine;
+use crate::model::tensor::{DType, Interface};
 use crate::records::PLAN;
 use crate::records::engine::{Outcome, TestRecord};
-use crate::release::samples::{Sample, StoredTensor, Tensors};
+use crate::records::judgement::Against;
+use crate::release::samples::{Reference, Sample, StoredTensor, Tensors};
+use crate::release::{NamedFile, recipe::Recipe};
 use crate::runtime::Class;
-use crate::{builder, judge};
+
+/// About how many bytes of samples one run of the child takes. Its outputs are all in memory at once.
+const RUN_SIZE: u64 = 64 << 20;
 
 /// The type that the engine's input has: the parser narrows what TensorRT cannot hold.
 fn bound_type(declared: DType, class: &Class) -> DType {
@@ -31,68 +35,109 @@ impl Job {
         if !facts.has_gpu() {
             return Ok(TestRecord::new(Outcome::Unverified, facts));
         }
+        let (samples, names) = (&manifest.samples, judged::sample_names(manifest));
+        let precision = judged::precision_for(manifest, manifest.variant_for(&engine.class));
+        let (mut judge, mut variety) = (judged::judge_for(manifest, precision), Variety::default());
+        for (index, name) in names.iter().enumerate() {
+            judge.study(&self.reference(index)?).map_err(|error| error.about(name))?;
+        }
+        judge.refuse_weak_task()?;
         self.in_work_folder("test", self.config.limits.test_time, |work_folder| {
-            let settings = self.lay_out_test(work_folder, engine, &manifest.samples, &facts.class)?;
-            let trial =
-                builder::choose(facts.builder, &facts.program).test(work_folder, &facts.class, &settings)?;
-            if trial.outputs.len() < manifest.samples.len() {
-                fail!(BuilderCrashed, "the test passed without running every sample");
+            for name in engine.plugins.iter().map(plugin_path).chain([PLAN.into()]) {
+                scratch::link_or_copy(
+                    &self.store.engine_folder(engine).join(&name),
+                    &work_folder.path(name),
+                )?;
             }
-            let mut max_difference = None;
-            for (number, (sample, outputs)) in (1..).zip(manifest.samples.iter().zip(&trial.outputs)) {
-                let difference =
-                    self.judge(sample, outputs).map_err(|error| error.about(format!("sample {number}")))?;
-                max_difference = Some(difference.max(max_difference.unwrap_or(0.0)));
-            }
-            let latency_ms = judge::median(trial.latencies_ms);
+            let source = engine.source.as_ref().map(|source| (&source.recipe, &source.interface));
+            let run = self.run_samples(work_folder, source, &engine.plugins, &mut |index, found| {
+                if samples[index].has_inputs_alone() {
+                    variety.see(Digest::of_json(&samples[index].inputs), &found);
+                }
+                judge.check(&self.reference(index)?, &found).map_err(|error| error.about(&names[index]))
+            })?;
+            variety.check()?;
+            let latency_ms = judge::median(run.latencies_ms);
             if let Some((latency, ceiling)) =
                 latency_ms.zip(manifest.max_latency_ms).filter(|(latency, ceiling)| latency > ceiling)
             {
                 fail!(TooSlow, "inference takes {latency:.2} ms, and the release allows {ceiling} ms");
             }
+            let against = Against::of(samples);
             Ok(TestRecord {
-                samples: manifest.samples.len(),
-                max_difference,
+                samples: samples.len(),
+                max_difference: judge.max_difference(),
+                judgement: (!samples.is_empty()).then(|| judge.judgement(against)),
                 latency_ms,
                 layer_precisions: judge::layer_precisions(
                     &text::read_bytes(&work_folder.path(LAYERS), 4 * SIZE_LIMIT).unwrap_or_default(),
                 ),
-                interface: trial.interface,
+                interface: run.interface,
                 warnings: log::warnings(&work_folder.log()),
                 ..TestRecord::new(
-                    if manifest.samples.is_empty() { Outcome::Smoke } else { Outcome::Matched },
+                    if against == Against::Nothing { Outcome::Smoke } else { Outcome::Matched },
                     facts,
                 )
             })
         })
     }
 
-    fn tensor(&self, stored: &StoredTensor) -> Result<Tensor> {
-        Tensor::new(
-            stored.dtype,
-            stored.shape.clone(),
-            text::read_bytes(&self.store.blobs.verify(&stored.file)?, npy::SIZE_LIMIT)?,
-        )
+    fn blob(&self, file: &FileRef) -> Result<Vec<u8>> {
+        text::read_bytes(&self.store.blobs.verify(file)?, npy::SIZE_LIMIT)
     }
 
-    fn lay_out_test(
+    fn reference(&self, index: usize) -> Result<Reference> {
+        let manifest = self.assignment.manifest()?;
+        if manifest.samples[index].fp32_reference {
+            return self.fp32_reference(self.assignment.engine()?, index);
+        }
+        judged::reference(manifest, &manifest.samples[index], &|file| self.blob(file))
+    }
+
+    /// Runs the plan in `work_folder` on the release's samples, a few at a time, or else once on
+    /// made-up data. `take` gets each sample's number and outputs. Returns the rest of the last run.
+    pub(super) fn run_samples(
         &self,
         work_folder: &WorkFolder,
-        engine: &Engine,
+        source: Option<(&Recipe, &Interface)>,
+        plugins: &[NamedFile],
+        take: &mut dyn FnMut(usize, Tensors) -> Result<()>,
+    ) -> Result<TestRun> {
+        let (facts, samples) = (self.assignment.facts()?, &self.assignment.manifest()?.samples);
+        let largest = samples.iter().map(|sample| sample.files().map(|file| file.size).sum()).max();
+        let at_once = (RUN_SIZE / largest.unwrap_or(0u64).max(1)).max(1) as usize;
+        let mut run = TestRun::default();
+        for first in (0..samples.len().max(1)).step_by(at_once) {
+            let some = &samples[first..samples.len().min(first + at_once)];
+            let settings = self.lay_out_inputs(work_folder, source, plugins, some, &facts.class)?;
+            run =
+                builder::choose(facts.builder, &facts.program).test(work_folder, &facts.class, &settings)?;
+            if run.outputs.len() < some.len() {
+                fail!(BuilderCrashed, "the test passed without running every sample");
+            }
+            (first..first + some.len())
+                .zip(run.outputs.drain(..))
+                .try_for_each(|(index, found)| take(index, found))?;
+        }
+        Ok(run)
+    }
+
+    fn lay_out_inputs(
+        &self,
+        work_folder: &WorkFolder,
+        source: Option<(&Recipe, &Interface)>,
+        plugins: &[NamedFile],
         samples: &[Sample],
         class: &Class,
     ) -> Result<TestSettings> {
-        let (folder, source) = (self.store.engine_folder(engine), engine.source.as_ref());
-        let mut settings = TestSettings::new(source.map(|source| &source.recipe), &engine.plugins);
-        for name in settings.plugins.iter().map(String::as_str).chain([PLAN]) {
-            scratch::link_or_copy(&folder.join(name), &work_folder.path(name))?;
-        }
+        let mut settings = TestSettings::new(source.map(|(recipe, _)| recipe), plugins);
         for (number, sample) in samples.iter().enumerate() {
             let write = |(index, (name, stored)): (usize, (&String, &StoredTensor))| {
+                let tensor = stored.load(&|file| self.blob(file))?;
                 // A variant may take FP16 where the samples are FP32.
                 let declared =
-                    source.and_then(|source| source.interface.input(name)?.dtype).unwrap_or(stored.dtype);
-                let tensor = self.tensor(stored)?.into_dtype(bound_type(declared, class))?;
+                    source.and_then(|(_, interface)| interface.input(name)?.dtype).unwrap_or(tensor.dtype());
+                let tensor = tensor.into_dtype(bound_type(declared, class))?;
                 Ok((
                     name.clone(),
                     RawTensor::write(work_folder.folder(), format!("input-{number}-{index}"), &tensor)?,
@@ -101,21 +146,5 @@ impl Job {
             settings.samples.push(sample.inputs.iter().enumerate().map(write).collect::<Result<_>>()?);
         }
         Ok(settings)
-    }
-
-    /// Returns the largest difference from what was expected.
-    fn judge(&self, sample: &Sample, outputs: &Tensors) -> Result<f64> {
-        if let Some(missing) = sample.outputs.keys().find(|name| !outputs.contains_key(*name)) {
-            fail!(WrongOutputs, "the engine has no output {missing:?}");
-        }
-        outputs.iter().try_fold(0.0, |largest: f64, (name, found)| {
-            let difference = match sample.outputs.get(name) {
-                Some(expected) => {
-                    judge::compare(found, &self.tensor(&expected.tensor)?, expected.atol, expected.rtol)
-                }
-                None => judge::check_finite(found).map(|()| 0.0),
-            };
-            Ok(largest.max(difference.map_err(|error| error.about(format!("output {name:?}")))?))
-        })
     }
 }

@@ -166,6 +166,7 @@ pub(super) fn describe(view: &View, step: &Step, activity: Activity, now: &Now) 
         release: live.map(|live| live.release),
         build_seconds: live.and_then(|live| Some(live.build.as_ref()?.seconds)),
         latency_ms: live.and_then(|live| live.test.as_ref()?.latency_ms),
+        judged: live.and_then(|live| Some(live.test.as_ref()?.judgement.as_ref()?.to_string())),
         unconfirmed,
         wanted_release: view.wanted(),
         wanted: view.wish.map_or(live.map(|live| live.version.clone()), |wish| wish.version.clone()),
