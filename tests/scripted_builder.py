@@ -102,6 +102,8 @@ def verify():
     outputs = [{"scores": {"dtype": "float32", "shape": [1, 2], "file": "out"}}] * len(job["samples"])
     if script().get("onnxruntime"):
         outputs = [true_outputs(sample, number) for number, sample in enumerate(job["samples"])]
+    if script().get("echo"):
+        outputs = [{"y": sample["x"]} for sample in job["samples"]]
     if script().get("answers"):
         outputs = answers(script()["answers"])
     print("[W] [TRT] Using an engine plan file across different models of devices is not recommended")

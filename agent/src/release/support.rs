@@ -130,3 +130,38 @@ pub fn check_builder(variant: &Variant, class: &Class, builder: BuilderKind) -> 
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::tensor::TensorSpec;
+    use crate::release::io_format::{IoFormat, IoType};
+    use crate::release::recipe::{LayerPrecision, Recipe};
+    use crate::testing::{class, variant};
+
+    #[test]
+    fn what_only_trtexec_lacks_is_refused_until_the_version_that_has_it() {
+        let output = |io_type, layout| Recipe {
+            io: [("y".into(), IoFormat { io_type, layout, scale: None })].into(),
+            ..Recipe::default()
+        };
+        let precisions = [("a".into(), LayerPrecision::Fp32)].into();
+        let values = [("size".into(), Default::default())].into();
+        for (recipe, last_without, first_with) in [
+            (output(None, Layout::Chw4), "7.2.3", "8.0.1"),
+            (Recipe { layer_precisions: precisions, ..Recipe::default() }, "8.2.1", "8.4.1"),
+            (output(Some(IoType::Int8), Layout::Chw), "8.4.1", "8.5.2"),
+            (Recipe { further_profiles: vec![Default::default()], ..Recipe::default() }, "8.6.2", "10.0.1"),
+            (Recipe { shape_values: values, ..Recipe::default() }, "10.11.0", "10.12.0"),
+        ] {
+            let mut variant = Variant { recipe, ..variant(1) };
+            let tensor =
+                |name: &str, dtype| TensorSpec { name: name.into(), dtype: Some(dtype), shape: None };
+            variant.model.interface.inputs.push(tensor("size", DType::Int64));
+            variant.model.interface.outputs.push(tensor("y", DType::Float32));
+            let takes = |version, builder| check_builder(&variant, &class(version), builder).is_ok();
+            assert!(!takes(last_without, BuilderKind::Trtexec), "{last_without}");
+            assert!(takes(last_without, BuilderKind::Python) && takes(first_with, BuilderKind::Trtexec));
+        }
+    }
+}

@@ -144,3 +144,32 @@ fn a_variant_for_strongly_typed_tensorrt_gets_no_layer_precisions() {
     let has_them = |number: usize| manifest["variants"][number]["recipe"]["layer_precisions"].is_object();
     assert_eq!([0, 1, 2].map(has_them), [false, true, true]);
 }
+
+#[test]
+fn samples_go_in_and_come_out_in_the_engine_s_formats() {
+    // This engine gives back the very bytes that it is given.
+    let device = Device::scripted(json!({"echo": true}));
+    device.write("m.onnx", onnx::graph(&["x:1:1x3x1x2"], &["same Identity x y"], &["y:1:1x3x1x2"]));
+    device.write("x.npy", npy("1, 3, 1, 2", &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]));
+    let install = |formats: &str| {
+        let checks = "--sample x.npy --expect x.npy --atol 0.1 --rtol 0 --interface-change";
+        format!("install m.onnx --name det --precision int8 --calibration-cache cache {checks} {formats}")
+    };
+    device.write("cache", "TRT-8502-EntropyCalibration2\nx: 3e000000\ny: 3e000000\n");
+    device.run(&install("--input-format fp16:hwc8 --output-format fp16:hwc8"));
+    device.run(&install("--input-format int8:chw4 --output-format int8:chw4"));
+    assert_eq!(device.live()["test"]["outcome"], "matched");
+    for formats in ["--input-format hwc", "--output-format hwc", "--input-format int8"] {
+        device.refuses(&install(formats), "wrong_outputs");
+    }
+}
+
+#[test]
+fn a_new_format_is_a_change_of_interface() {
+    let device = Device::scripted(json!({}));
+    device.install(1, "");
+    let refusal = device.refuses(&device.install_line(2, "--input-format fp16"), "interface_changed");
+    assert_has(refusal, "images goes from chw to fp16:chw");
+    device.install(3, "--input-format fp16 --interface-change");
+    device.install(4, "--input-format fp16");
+}

@@ -74,3 +74,14 @@ fn further_profiles_say_only_what_differs_in_either_notation() {
         assert_has(operator.refuses(&create(&flags), "shapes_invalid"), hint);
     }
 }
+
+#[test]
+fn a_sample_may_fit_any_profile() {
+    let operator = Operator::new();
+    let model = onnx::graph(&["x:1:1xN"], &["relu Relu x y"], &["y:1:1xN"]);
+    let flags = "--shape x=1x1..2 --profile x=1x4..8 --sample x.npy --expect x.npy";
+    operator.write("x.npy", npy("1, 4", &[1.0; 4]));
+    assert_eq!(manifest(&operator, &model, flags)["samples"][0]["inputs"]["x"]["shape"], json!([1, 4]));
+    operator.write("x.npy", npy("1, 3", &[1.0; 3]));
+    operator.refuses(&create(flags), "invalid_sample");
+}
