@@ -84,11 +84,6 @@ impl Recipe {
         uses.into_iter().filter_map(|(feature, is_used)| is_used.then_some(feature))
     }
 
-    /// Whether a record in format 1 can hold it as it is.
-    pub fn is_format_1(&self) -> bool {
-        self.keep_fp32.is_empty() && self.needs().next().is_none()
-    }
-
     /// In the engine's order. There is always one, which is empty for a model of fixed shapes.
     pub fn profiles(&self) -> Vec<Profile> {
         let first = Profile { shapes: self.shapes.clone(), values: self.shape_values.clone() };
