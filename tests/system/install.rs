@@ -70,7 +70,8 @@ fn a_failed_build_leaves_the_old_engine_and_names_the_operator() {
     assert_has(device.run("logs det"), "MyOwnNms");
     device.write("plugin.so", "not a library");
     assert_has(device.refuses("install 1.onnx --name det --plugin plugin.so", "plugin_missing"), "plugin.so");
-    device.refuses("install 1.onnx --name det --precision fp16", "precision_unavailable");
+    let without_converter = "install 1.onnx --name det --precision fp16 --reference-python /nowhere";
+    device.refuses(without_converter, "precision_unavailable");
     assert_eq!(device.live()["version"], "1");
 }
 

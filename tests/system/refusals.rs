@@ -80,7 +80,7 @@ fn a_release_needs_a_trusted_signature_and_its_own_files() {
 fn what_this_tensorrt_cannot_honour_is_refused_and_never_dropped() {
     let layer_norm = Onnx::new(1).with(|model| model.operator = "LayerNormalization");
     let cases = [
-        ("11.4.1.1", Onnx::new(1), "--precision fp16", "precision_unavailable"),
+        ("11.4.1.1", Onnx::new(1), "--precision fp16 --reference-python /nowhere", "precision_unavailable"),
         ("11.4.1.1", Onnx::new(1), "--precision int8 --calibration-cache cache", "precision_unavailable"),
         ("8.5.2.2", Onnx::new(1), "--optimization-level 5", "option_unavailable"),
         ("7.1.3.0", Onnx::new(1), "--exclude-tactics cuDNN", "option_unavailable"),

@@ -1,6 +1,6 @@
 //! The flags that `install` and `release create` share.
 
-use super::{io_formats::IoFlags, profiles::ProfileFlags, samples::SampleFlags};
+use super::{io_formats::IoFlags, precision::PrecisionFlags, profiles::ProfileFlags, samples::SampleFlags};
 use crate::base::units::MIB;
 use crate::base::{Bytes, Result, Span};
 use crate::release::recipe::{Precision, Tactic};
@@ -24,6 +24,8 @@ pub struct PackFlags {
     /// As for trtexec
     #[arg(long, hide = true, conflicts_with = "precision")]
     pub int8: bool,
+    #[command(flatten)]
+    pub conversion: PrecisionFlags,
     /// Compute some ONNX nodes in fp32, fp16 or int8; * in a name stands for any text
     #[arg(long, alias = "layerPrecisions", value_delimiter = ',', value_name = "NODE=fp32")]
     pub layer_precision: Vec<String>,
@@ -89,6 +91,7 @@ impl PackFlags {
         [shape, min_shapes, opt_shapes, max_shapes, &self.variant].iter().any(|flags| !flags.is_empty())
             || self.chosen_precision().is_some()
             || !(self.profiles.is_blank() && self.io.is_blank() && self.layer_precision.is_empty())
+            || !self.conversion.is_blank()
             || self.no_tf32
             || self.sparsity.is_some()
             || self.workspace.is_some()

@@ -6,6 +6,7 @@ pub mod flags;
 mod io_formats;
 mod layer_precisions;
 mod model_faults;
+pub mod precision;
 mod profiles;
 mod python;
 mod recipe;
@@ -99,7 +100,8 @@ impl Packer<'_> {
             needs: Default::default(),
         };
         let mut draft = Draft { manifest, contents: &mut self.contents, notes: Notes::default(), classes };
-        flags.samples.add_to(&mut draft, None)?;
+        flags.samples.add_to(&mut draft, flags.conversion.calibration_folder())?;
+        flags.conversion.refine(&flags.samples, &mut draft)?;
         let Draft { mut manifest, notes, .. } = draft;
         for variant in &mut manifest.variants {
             calibration::add_io_scales(variant, &self.contents)?;
@@ -165,6 +167,10 @@ impl Packer<'_> {
             recipe,
         };
         calibration::add_io_scales(&mut variant, &self.contents)?;
+        // Its scales are still to come, and the whole manifest is checked then.
+        if variant.recipe.precision.allows_int8() && self.flags.conversion.calibration_folder().is_some() {
+            return Ok(variant);
+        }
         variant.check().map(|()| variant)
     }
 

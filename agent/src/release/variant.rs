@@ -112,7 +112,7 @@ impl Variant {
         if precision.allows_int8() && calibration.is_none() && !self.model.is_quantised() {
             fail!(
                 CalibrationMissing,
-                "INT8 needs --calibration-cache FILE, or a model with QuantizeLinear nodes"
+                "INT8 needs --calibrate DIR, --calibration-cache FILE, or a model with QuantizeLinear nodes"
             );
         }
         if calibration.is_some() && (!precision.allows_int8() || self.model.is_quantised()) {
