@@ -50,6 +50,10 @@ class Case:
     def fp16(self):
         return self.install("fp16", "fp16", *self.samples)
 
+    def fp32_reference(self):
+        """As on a device without onnxruntime."""
+        return self.install("against-fp32", "fp16", *self.samples, "--reference", "fp32")["test"]
+
     def unrepaired(self):
         """Without samples nothing is measured, and nothing refuses the engine."""
         return self.install("unrepaired", "fp16")["plan"]
