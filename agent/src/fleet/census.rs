@@ -8,12 +8,13 @@ use std::collections::BTreeMap;
 
 const SMALLEST_SHARE: usize = 16;
 
+/// What is known of one device.
 #[derive(Default)]
 pub struct Device {
     /// Always the broker's word.
     pub online: bool,
     pub fingerprint: Option<Fingerprint>,
-    /// For an enrolled device, only ever one that its pinned key signed.
+    /// For an enrolled device, only ever one that its enrolled key signed.
     pub report: Option<Box<Report>>,
     /// Why its last message was not taken as a report.
     pub unreadable: Option<Error>,
@@ -25,6 +26,7 @@ impl Device {
     }
 }
 
+/// Every device that has reported, or that the fleet file names.
 pub struct Census {
     fleet: Name,
     pub devices: BTreeMap<Name, Device>,
@@ -86,8 +88,8 @@ impl Census {
         if report.fleet != self.fleet || report.device != *id {
             fail!(BadSignature, "it is about another fleet or device");
         }
-        if let Some(pinned) = self.devices.get(id).and_then(|device| device.fingerprint.as_ref()) {
-            if Fingerprint::of(&report.key) != *pinned {
+        if let Some(enrolled) = self.devices.get(id).and_then(|device| device.fingerprint.as_ref()) {
+            if Fingerprint::of(&report.key) != *enrolled {
                 fail!(
                     BadSignature,
                     "its key is not the enrolled one; the device was reflashed, shares its id, or is impersonated"

@@ -1,11 +1,12 @@
 //! The ways in which commands change the fleet file. Nothing here touches the disk or the broker.
 
-use super::file::{Contents, Placement};
-use super::rollout::{Record, Step};
+use super::census::Census;
+use super::file::{Contents, Placement, Record, Step};
 use crate::base::{Digest, Error, Name, Result, text};
 use crate::protocol::desired::{Rule, Target};
 use crate::protocol::orders::Order;
 use crate::protocol::selector::Selector;
+use std::collections::BTreeSet;
 
 const PREVIOUS_KEPT: usize = 5;
 const WITHDRAWN_KEPT: usize = 16;
@@ -16,6 +17,86 @@ fn keep_last<T>(items: &mut Vec<T>, count: usize) {
 
 fn unknown_model(model: &Name) -> Error {
     error!(UnknownModel, "the fleet file has no model called {model}")
+}
+
+/// What one of the operator's short commands asks for a model.
+pub(crate) enum Change {
+    Rollback,
+    /// With no version, to the one that is live.
+    Pin {
+        device: Name,
+        version: Option<Name>,
+    },
+    Unpin {
+        device: Name,
+    },
+    Remove(Selector),
+    /// With no device, for all.
+    Order(Order, Vec<Name>),
+}
+
+impl Change {
+    /// Those whose own document it changes.
+    pub(super) fn devices(&self) -> &[Name] {
+        match self {
+            Self::Pin { device, .. } | Self::Unpin { device } => std::slice::from_ref(device),
+            Self::Order(_, devices) => devices,
+            Self::Rollback | Self::Remove(_) => &[],
+        }
+    }
+
+    /// Returns what it did, in words.
+    pub(super) fn apply(&self, model: &Name, file: &mut Contents, census: &Census) -> Result<String> {
+        // A mistyped id would get a document that nobody reads.
+        let unknown = self.devices().iter().find(|id| !census.devices.contains_key(id));
+        if let Some(id) = unknown.filter(|_| !matches!(self, Self::Unpin { .. })) {
+            fail!(
+                UnknownDevice,
+                "{id} has never reported and is not enrolled; `stoker fleet status` lists the devices"
+            );
+        }
+        Ok(match self {
+            Self::Rollback => {
+                file.roll_back(model)?;
+                let placement = file.all.placement(model);
+                match text::join(placement.targets().filter_map(|target| target.version.as_ref()), " and ")
+                    .as_str()
+                {
+                    "" => format!("{model} is withdrawn; a device with no earlier engine keeps it"),
+                    versions => format!("{model} goes back to version {versions}"),
+                }
+            }
+            Self::Pin { device, version } => {
+                let mut statuses = census.report_of(device).into_iter().flat_map(|report| &report.models);
+                let live = statuses.find(|status| status.name == *model).and_then(|status| status.release);
+                if version.is_none() && live.is_none() {
+                    fail!(UnknownModel, "{device} reports no live engine of {model}; give --version");
+                }
+                let pinned = file.pin(device, model, |target| {
+                    if version.is_some() { target.version == *version } else { target.release == live }
+                })?;
+                format!("{device} is pinned to {model} {}", text::or_unknown(pinned.version))
+            }
+            Self::Unpin { device } => {
+                file.unpin(device, model)?;
+                format!("{device} follows the rollouts of {model} again")
+            }
+            Self::Remove(select) => {
+                let mut statuses = census.reports().flat_map(|report| &report.models);
+                if !statuses.any(|status| status.name == *model) && file.known_targets(model).next().is_none()
+                {
+                    fail!(UnknownModel, "neither the fleet file nor any device has a model called {model}");
+                }
+                file.remove_model(model, select.clone());
+                format!("{model} is to be removed from {select}, unless it is pinned there")
+            }
+            Self::Order(order, devices) => {
+                file.give_order(*order, model, devices)?;
+                let whom = if devices.is_empty() { "every device".into() } else { text::join(devices, ", ") };
+                format!("{order} of {model} is ordered for {whom}; one that is offline obeys when it returns")
+            }
+        })
+    }
 }
 
 impl Contents {
@@ -144,7 +225,7 @@ impl Contents {
         let Some(target) =
             self.known_targets(model).find(|target| target.release.is_some() && is_meant(target))
         else {
-            let versions: std::collections::BTreeSet<_> =
+            let versions: BTreeSet<_> =
                 self.known_targets(model).filter_map(|target| target.version.as_ref()).collect();
             fail!(
                 UnknownModel,
@@ -170,7 +251,7 @@ impl Contents {
         let targets = self
             .current_targets(model)
             .filter(|target| under_way.is_none_or(|rollout| rollout.target.release == target.release));
-        let releases: std::collections::BTreeSet<_> = targets.filter_map(|target| target.release).collect();
+        let releases: BTreeSet<_> = targets.filter_map(|target| target.release).collect();
         if releases.is_empty() {
             return Err(unknown_model(model));
         }

@@ -1,6 +1,7 @@
 //! Changes the fleet file, signs what follows from it, and sees that the broker takes that.
 
 use super::census::Census;
+use super::changes::Change;
 use super::file::{Contents, FleetFile, Section};
 use super::observer::{Observer, TOPICS_AT_ONCE};
 use crate::base::document::Document;
@@ -10,7 +11,6 @@ use crate::protocol::desired::{Accepted, Desired};
 use crate::protocol::report::Report;
 use crate::protocol::{envelope, topics};
 use crate::release::keys::{SigningKey, TrustedKeys};
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 const ECHO_WITHIN: Duration = Duration::from_secs(20);
@@ -19,6 +19,7 @@ const REPORT_WITHIN: Duration = Duration::from_millis(1200);
 /// A device that claims to be further ahead than this is not believed, so it cannot use the numbers up.
 const LARGEST_LEAD: u64 = 10_000;
 
+/// Which documents are published.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Extent {
     Changed,
@@ -28,6 +29,15 @@ pub enum Extent {
     Overruling,
 }
 
+/// The JSON of a short command.
+#[derive(serde::Serialize)]
+pub(crate) struct Applied {
+    device: Option<Name>,
+    generation: Option<u32>,
+    pub message: String,
+}
+
+/// The one way to change the fleet file and publish it.
 pub struct Editor<'a> {
     pub config: &'a Config,
     pub key: &'a SigningKey,
@@ -56,29 +66,20 @@ fn sightings(
         Some(Sighting { generation: accepted.desired.generation, id: Some(accepted.id) })
     });
     let devices = &observer.census.devices;
-    let on_devices: Vec<_> = match device {
-        Some(id) => Vec::from_iter(
-            devices.get(id).and_then(|device| Some((device.verified_report()?.device_generation?, None))),
-        ),
-        None => devices
-            .values()
-            .filter_map(|device| device.verified_report())
-            .filter_map(|report| Some((report.generation?, report.desired)))
-            .collect(),
+    let on_device = |report: &Report| match device {
+        Some(_) => Some(Sighting { generation: report.device_generation?, id: None }),
+        None => Some(Sighting { generation: report.generation?, id: report.desired }),
     };
-    let believable = on_devices
-        .into_iter()
-        .filter(|(generation, _)| *generation <= u64::from(section.generation) + LARGEST_LEAD);
+    let asked = device.map_or(devices.range::<Name, _>(..), |id| devices.range::<Name, _>(id..=id));
+    let on_devices = asked.filter_map(|(_, device)| on_device(device.verified_report()?));
+    let believable =
+        on_devices.filter(|seen| seen.generation <= u64::from(section.generation) + LARGEST_LEAD);
     let unknown = |seen: &Sighting| {
         seen.generation > section.generation.into()
             || (seen.generation == u64::from(section.generation)
                 && seen.id.is_some_and(|id| Some(id) != section.published))
     };
-    on_broker
-        .into_iter()
-        .chain(believable.map(|(generation, id)| Sighting { generation, id }))
-        .filter(unknown)
-        .collect()
+    on_broker.into_iter().chain(believable).filter(unknown).collect()
 }
 
 /// The highest generation that this fleet file does not know, and the error that says so.
@@ -105,6 +106,56 @@ pub fn divergence(
     Some((generation, error))
 }
 
+/// What is wrong between the fleet file and the broker, for `fleet status`.
+pub(crate) fn warnings(config: &Config, observer: &Observer, file: &Contents) -> Result<Vec<Error>> {
+    let (keys, has_published) = (TrustedKeys::load(&config.trust.keys)?, file.all.generation > 0);
+    let diverged = divergence(observer, &keys, None, &file.all).filter(|_| has_published);
+    let lost = (has_published && observer.outage.is_none() && !observer.holds_desired_state())
+        .then(|| error!(FileMissing, "the broker has lost the desired state; run `stoker fleet publish`"));
+    Ok(observer.outage.clone().into_iter().chain(diverged.map(|(_, error)| error)).chain(lost).collect())
+}
+
+/// Makes one change and publishes it. The generation is that of its first device's document, or the fleet's.
+pub(crate) fn apply(
+    config: &Config,
+    key: &SigningKey,
+    model: &Name,
+    change: &Change,
+    skip_checks: bool,
+) -> Result<Applied> {
+    // A rollback is urgent, and never waits for devices that may be absent.
+    let observe = if matches!(change, Change::Rollback) { Observer::open_at_once } else { Observer::open };
+    let (mut editor, devices) = (Editor::open_with(config, key, observe)?, change.devices());
+    if !skip_checks {
+        editor.check_trust(&[], |_, report| devices.is_empty() || devices.contains(&report.device))?;
+    }
+    let (message, _) =
+        editor.change_and_publish(Extent::Changed, |file, census| change.apply(model, file, census))?;
+    let generation = editor.contents.section(devices.first()).map(|section| section.generation);
+    Ok(Applied { device: devices.first().cloned(), generation, message })
+}
+
+/// Sends the fleet file again. Returns the fleet's generation, and how many documents were sent.
+pub(crate) fn publish(
+    config: &Config,
+    key: &SigningKey,
+    extent: Extent,
+    skip_checks: bool,
+) -> Result<(u32, usize)> {
+    let mut editor = Editor::open(config, key)?;
+    if !skip_checks {
+        editor.check_trust(&[], |_, _| true)?;
+    }
+    let ((), documents) = editor.change_and_publish(extent, |_, _| Ok(()))?;
+    if documents == 0 {
+        fail!(
+            FileMissing,
+            "the fleet file is missing or has no model; set fleet_file, or start with `stoker fleet rollout`"
+        );
+    }
+    Ok((editor.contents.all.generation, documents))
+}
+
 fn note_classes(contents: &mut Contents, census: &Census) {
     for (id, section) in &mut contents.devices {
         let report = census.devices.get(id).and_then(|device| device.verified_report());
@@ -126,7 +177,7 @@ impl<'a> Editor<'a> {
         Self::open_with(config, key, Observer::open)
     }
 
-    pub(crate) fn open_with(
+    fn open_with(
         config: &'a Config,
         key: &'a SigningKey,
         observe: fn(&Mqtt, &Contents) -> Result<Observer>,
@@ -137,9 +188,9 @@ impl<'a> Editor<'a> {
     }
 
     /// Refuses if each device that `is_addressed` would refuse this key, or one of `other_signers`.
-    pub(crate) fn check_trust(
+    pub(super) fn check_trust(
         &mut self,
-        other_signers: &BTreeSet<String>,
+        other_signers: &[String],
         is_addressed: impl Fn(&Contents, &Report) -> bool,
     ) -> Result<()> {
         let signers: Vec<_> = other_signers.iter().cloned().chain([self.key.id()]).collect();

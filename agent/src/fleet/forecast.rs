@@ -11,7 +11,7 @@ use crate::release::keys::{Signed, TrustedKeys};
 use crate::release::support;
 use crate::release::{Manifest, Prebuilt, Supplement};
 use crate::runtime::Class;
-use crate::runtime::fit::Verdict;
+use crate::runtime::fit;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,7 +22,7 @@ pub struct Release {
     pub manifest: Manifest,
     pub supplements: BTreeMap<Digest, Supplement>,
     /// The ids of the keys that signed its manifest and supplements.
-    pub(super) signers: BTreeSet<String>,
+    pub(super) signers: Vec<String>,
 }
 
 impl Release {
@@ -48,7 +48,7 @@ impl Release {
     }
 
     pub fn plan_for(&self, class: &Class) -> Option<&Prebuilt> {
-        let fits = |plan: &&Prebuilt| class.is_complete() && plan.fit(class).verdict == Verdict::Fits;
+        let fits = |plan: &&Prebuilt| class.is_complete() && plan.fit(class).verdict == fit::Verdict::Fits;
         self.manifest
             .plans
             .iter()
@@ -123,13 +123,16 @@ pub(super) fn unseen<'a>(
     file.devices.iter().filter(is_unseen).collect()
 }
 
-keywords!(Way { Current = "current", Prebuilt = "prebuilt", Build = "build", Cannot = "cannot" });
+keywords!(
+    /// How a class would come by its engine.
+    Verdict { Current = "current", Prebuilt = "prebuilt", Build = "build", Cannot = "cannot" }
+);
 
 /// The devices of one class that fare alike.
 #[derive(Serialize)]
 pub struct Forecast {
     pub class: Option<String>,
-    pub verdict: Way,
+    pub verdict: Verdict,
     pub devices: Vec<Name>,
     /// The device that builds for all of them; otherwise each builds for itself.
     pub builder: Option<Name>,
@@ -138,12 +141,17 @@ pub struct Forecast {
     pub bytes: u64,
 }
 
-fn foresee(release: &Release, report: &Report, runtime: &Runtime, has_builder: bool) -> Result<(Way, u64)> {
+fn foresee(
+    release: &Release,
+    report: &Report,
+    runtime: &Runtime,
+    has_builder: bool,
+) -> Result<(Verdict, u64)> {
     let model = &release.manifest.name;
     if report.models.iter().any(|status| {
         status.name == *model && status.runtime == runtime.name && status.release == Some(release.id)
     }) {
-        return Ok((Way::Current, 0));
+        return Ok((Verdict::Current, 0));
     }
     let unprobed =
         || runtime.error.clone().unwrap_or_else(|| error!(RuntimeBroken, "its runtime has not been probed"));
@@ -152,9 +160,9 @@ fn foresee(release: &Release, report: &Report, runtime: &Runtime, has_builder: b
         fail!(Unverified, "it has no GPU to test on, and does not allow unverified engines");
     }
     let sources = release.sources_for(class, runtime);
-    let (way, mut files): (_, BTreeSet<_>) = match release.plan_for(class) {
+    let (verdict, mut files): (_, BTreeSet<_>) = match release.plan_for(class) {
         Some(plan) => (
-            Way::Prebuilt,
+            Verdict::Prebuilt,
             plan.files()
                 .chain(sources.into_iter().flatten().filter(|_| report.policy.keeps_source))
                 .collect(),
@@ -165,10 +173,10 @@ fn foresee(release: &Release, report: &Report, runtime: &Runtime, has_builder: b
                 "it never builds, and there is neither a plan nor a builder for its class"
             )
         }
-        None => (Way::Build, sources?.into_iter().collect()),
+        None => (Verdict::Build, sources?.into_iter().collect()),
     };
     files.extend(release.manifest.common_files());
-    Ok((way, files.iter().map(|file| file.size).sum()))
+    Ok((verdict, files.iter().map(|file| file.size).sum()))
 }
 
 /// `builders` is by class name.
@@ -185,12 +193,12 @@ pub fn forecast<'a>(
             let outcome = release
                 .distrust(report, None)
                 .map_or_else(|| foresee(release, report, runtime, builder.is_some()), Err);
-            let (verdict, bytes) = outcome.clone().unwrap_or((Way::Cannot, 0));
+            let (verdict, bytes) = outcome.clone().unwrap_or((Verdict::Cannot, 0));
             let error = outcome.err();
             let group = groups
                 .entry((class.clone(), verdict, error.as_ref().map(|error| error.code.to_string())))
                 .or_insert_with(|| {
-                    let builder = builder.filter(|_| verdict == Way::Build).cloned();
+                    let builder = builder.filter(|_| verdict == Verdict::Build).cloned();
                     Forecast { class, verdict, devices: Vec::new(), builder, error, bytes: 0 }
                 });
             if group.devices.last() != Some(&report.device) {

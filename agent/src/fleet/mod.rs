@@ -3,11 +3,14 @@
 pub mod census;
 pub mod changes;
 pub mod editor;
+pub(crate) mod enrolment;
+pub mod failure;
 pub mod file;
 pub mod forecast;
 pub mod observer;
 pub mod overview;
 pub mod page;
+pub(crate) mod questions;
 pub mod rollout;
 pub mod serve;
-pub mod standing;
+mod standing;

@@ -23,6 +23,7 @@ const GROUPS_AT_ONCE: usize = TOPICS_AT_ONCE / FILTERS_PER_SUBSCRIBE;
 const MESSAGES_AT_ONCE: usize = 1024;
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
+/// An operator's view of the broker.
 pub struct Observer {
     pub link: OperatorLink,
     pub fleet: Name,

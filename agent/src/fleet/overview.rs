@@ -1,17 +1,19 @@
 //! A census summed up: by class and version, by rollout, and by cause of failure.
 
 use super::census::{self, Census};
-use super::file::Contents;
-use super::rollout::Step;
+use super::failure::{Failure, by_cause};
+use super::file::{Contents, Step};
 use super::standing::Standing;
-use crate::base::{Code, Error, Name};
+use crate::base::{Error, Name};
 use crate::judge::median;
 use crate::protocol::desired::Target;
+use crate::protocol::report::Report;
 use crate::protocol::selector::{Candidate, Labels};
 use crate::protocol::status::{ModelStatus, State};
-use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use serde::Serialize;
+use std::collections::{BTreeMap, BTreeSet};
 
+/// The JSON of `fleet status`, and what its page shows.
 #[derive(Serialize)]
 pub struct Overview<'a> {
     pub fleet: &'a Name,
@@ -24,11 +26,12 @@ pub struct Overview<'a> {
     pub warnings: Vec<Error>,
 }
 
+/// One device, as it last reported.
 #[derive(Serialize)]
 pub struct Device<'a> {
     pub id: &'a Name,
     pub online: bool,
-    /// Its key is pinned, so what follows is its own word and not only the broker's.
+    /// Its key is in the fleet file, so what follows is its own word and not only the broker's.
     pub enrolled: bool,
     pub board: Option<&'a str>,
     pub jetpack: Option<&'a str>,
@@ -41,6 +44,7 @@ pub struct Device<'a> {
     pub models: &'a [ModelStatus],
 }
 
+/// The devices that can share an engine, and what they run.
 #[derive(Serialize)]
 pub struct ClassSummary<'a> {
     pub class: String,
@@ -91,50 +95,12 @@ pub struct Counts {
 }
 
 impl Counts {
-    /// Such as ", 2 pinned", for each group that a rollout does not move.
-    pub fn describe_others(&self) -> String {
-        let groups =
-            [(self.pinned, "pinned"), (self.overridden, "with a local override"), (self.unseen, "unseen")];
-        groups
-            .iter()
+    /// The groups that a rollout does not move, where they are not empty.
+    pub fn others(&self) -> impl Iterator<Item = (usize, &'static str)> {
+        [(self.pinned, "pinned"), (self.overridden, "with a local override"), (self.unseen, "unseen")]
+            .into_iter()
             .filter(|(count, _)| *count > 0)
-            .map(|(count, title)| format!(", {count} {title}"))
-            .collect()
     }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Failure {
-    pub code: Code,
-    pub model: Option<Name>,
-    pub version: Option<Name>,
-    /// The first device's.
-    pub message: String,
-    pub devices: Vec<Name>,
-}
-
-/// Takes a device, the model and version if it is about one, and the error. The commonest cause comes first.
-pub fn by_cause<'a>(
-    faults: impl Iterator<Item = (&'a Name, Option<(&'a Name, Option<&'a Name>)>, &'a Error)>,
-) -> Vec<Failure> {
-    let mut groups = BTreeMap::new();
-    for (device, subject, Error { code, message }) in faults {
-        let (model, version) = subject.map_or((None, None), |(model, version)| (Some(model), version));
-        let group = groups.entry((code.to_string(), subject)).or_insert_with(|| Failure {
-            code: *code,
-            model: model.cloned(),
-            version: version.cloned(),
-            message: message.clone(),
-            devices: Vec::new(),
-        });
-        if group.devices.last() != Some(device) {
-            group.devices.push(device.clone());
-        }
-    }
-    let mut failures: Vec<_> = groups.into_values().collect();
-    failures.sort_by_key(|failure| std::cmp::Reverse(failure.devices.len()));
-    failures
 }
 
 fn device<'a>((id, device): (&'a Name, &'a census::Device)) -> Device<'a> {
@@ -157,11 +123,11 @@ fn device<'a>((id, device): (&'a Name, &'a census::Device)) -> Device<'a> {
 fn classes<'a>(census: &'a Census, file: &Contents) -> Vec<ClassSummary<'a>> {
     let mut members = BTreeMap::<_, Vec<_>>::new();
     for report in census.reports() {
-        let names: std::collections::BTreeSet<_> =
+        let names: BTreeSet<_> =
             report.runtimes.iter().filter_map(|runtime| Some(runtime.class.as_ref()?.name())).collect();
         names.into_iter().for_each(|class| members.entry(class).or_default().push(report));
     }
-    let summary = |(class, reports): (String, Vec<&'a crate::protocol::report::Report>)| {
+    let summary = |(class, reports): (String, Vec<&'a Report>)| {
         let mut versions = BTreeMap::<_, Vec<_>>::new();
         let in_class =
             |status: &&ModelStatus| status.class.as_ref() == Some(&class) && status.state != State::Removed;
@@ -190,7 +156,7 @@ fn classes<'a>(census: &'a Census, file: &Contents) -> Vec<ClassSummary<'a>> {
 
 fn rollouts<'a>(census: &Census, file: &'a Contents) -> Vec<Progress<'a>> {
     let desired = file.desired(None);
-    let models: std::collections::BTreeSet<_> =
+    let models: BTreeSet<_> =
         file.all.models.keys().chain(file.all.rules.keys()).chain(file.rollouts.keys()).collect();
     let mut rows = Vec::new();
     for model in models {
@@ -293,22 +259,5 @@ impl Progress<'_> {
     /// What the devices in `done` are.
     pub fn done_title(&self) -> &'static str {
         if self.staged { "staged" } else { "done" }
-    }
-}
-
-impl Failure {
-    pub fn subject(&self) -> String {
-        crate::base::text::join(self.model.iter().chain(&self.version), " ")
-    }
-
-    pub fn some_devices(&self) -> String {
-        const SHOWN: usize = 4;
-        let more = self
-            .devices
-            .len()
-            .checked_sub(SHOWN)
-            .filter(|more| *more > 0)
-            .map(|more| format!(" and {more} more"));
-        crate::base::text::join(self.devices.iter().take(SHOWN), ", ") + &more.unwrap_or_default()
     }
 }

@@ -41,6 +41,7 @@ fn is_served(path: &str) -> bool {
         })
 }
 
+/// What `fleet serve` runs.
 pub struct Server {
     link: OperatorLink,
     fleet: Name,

@@ -10,6 +10,7 @@ use std::time::Duration;
 /// MQTT's own limit. A wildcard cannot shun one topic, so an oversized message is read, and then refused.
 const PACKET_LIMIT: usize = 256 << 20;
 
+/// A link whose events wait in an inbox. It closes when dropped.
 pub struct OperatorLink {
     pub publisher: Publisher,
     pub inbox: Receiver<LinkEvent>,

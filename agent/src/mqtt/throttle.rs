@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 const BURST: u32 = 50;
 const SPACING: Duration = Duration::from_millis(50);
 
+/// Lets a burst of messages through, and then a steady trickle.
 #[derive(Default)]
 pub struct Throttle {
     caught_up_at: Option<Instant>,

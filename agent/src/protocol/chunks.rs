@@ -8,6 +8,7 @@ use std::path::Path;
 
 pub const CHUNK_SIZE: u64 = 64 << 10;
 
+/// Asks for up to 64 KiB of a file of a release.
 #[derive(Serialize, Deserialize)]
 pub struct ChunkRequest {
     /// Echoed, so that late answers to an earlier transfer are ignored.

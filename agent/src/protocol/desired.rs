@@ -9,6 +9,7 @@ use crate::records::ledger::Wish;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+/// What should run, on the whole fleet or on one device.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Desired {
@@ -29,6 +30,7 @@ pub struct Desired {
     pub withdrawn: Vec<Digest>,
 }
 
+/// A target for the devices that it selects.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {

@@ -5,7 +5,10 @@ use crate::base::Digest;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-keywords!(Order { Retry = "retry", Rebuild = "rebuild", BuildNow = "build_now", Cancel = "cancel" });
+keywords!(
+    /// What an operator can have devices do once.
+    Order { Retry = "retry", Rebuild = "rebuild", BuildNow = "build_now", Cancel = "cancel" }
+);
 
 /// The orders for one model.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

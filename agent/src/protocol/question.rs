@@ -7,8 +7,12 @@ use crate::base::{Error, Name};
 use crate::release::supplement::Export;
 use serde::{Deserialize, Serialize};
 
-keywords!(Ask { Report = "report", Why = "why", Logs = "logs", Offer = "offer" });
+keywords!(
+    /// What a question asks for.
+    Ask { Report = "report", Why = "why", Logs = "logs", Offer = "offer" }
+);
 
+/// The operator's question to one device.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Question {
@@ -25,6 +29,7 @@ impl Document for Question {
     const KIND: &'static str = "question";
 }
 
+/// A device's answer to a question.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Answer {
     pub nonce: Name,

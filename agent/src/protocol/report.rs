@@ -61,6 +61,7 @@ pub struct Policy {
     pub allows_unverified: bool,
 }
 
+/// One TensorRT on the device, and the models that it takes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Runtime {
     pub name: Name,

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
 
+/// A device's own claims about itself, such as its site.
 pub type Labels = BTreeMap<Name, String>;
 
 /// A device must meet every part that is given.
@@ -23,6 +24,7 @@ pub struct Selector {
     pub labels: Labels,
 }
 
+/// A device, as a selector sees it.
 pub struct Candidate<'a> {
     pub id: &'a Name,
     pub labels: &'a Labels,

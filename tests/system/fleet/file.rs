@@ -80,7 +80,8 @@ fn two_users_with_links_to_one_file_lose_no_edit_and_do_not_shut_each_other_out(
         }
     });
     assert_eq!(read(&path).matches("[devices.cam-").count(), 11);
-    assert_eq!((access().1, access().2), (TEAM, 0o660));
+    assert_eq!(users[1].attempt(&enroll(11))["error"], Value::Null);
+    assert_eq!(access(), (61_001, TEAM, 0o660));
     assert!(users.iter().all(|user| user.home.path("fleet.toml").is_symlink()));
 }
 

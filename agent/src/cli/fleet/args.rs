@@ -1,8 +1,8 @@
 //! The `fleet` commands and their flags. The comments are the `--help` text.
 
-use crate::base::{Name, Result, Span};
-use crate::config::CommandLine;
-use crate::fleet::rollout::Allowance;
+use crate::base::{Name, Result};
+use crate::config::parse_label;
+use crate::fleet::rollout::Options;
 use crate::protocol::selector::Selector;
 use crate::release::keys::Fingerprint;
 use clap::{Args, Subcommand};
@@ -25,7 +25,9 @@ pub enum Fleet {
     Classes,
     /// Ask a device why its models are as they are; without --key, show its last report
     Why {
+        /// The device's id, as `fleet status` lists it
         device: Name,
+        /// Only this model
         model: Option<Name>,
         /// The operator's secret key
         #[arg(long, value_name = "FILE", env = "STOKER_KEY")]
@@ -33,7 +35,9 @@ pub enum Fleet {
     },
     /// Ask a device for the end of its builder's last output
     Logs {
+        /// The device's id, as `fleet status` lists it
         device: Name,
+        /// The model's name
         model: Name,
         /// The operator's secret key
         #[arg(long, value_name = "FILE", env = "STOKER_KEY")]
@@ -41,13 +45,16 @@ pub enum Fleet {
     },
     /// Undo the rollout that is under way, or else the last one
     Rollback {
+        /// The model's name
         model: Name,
         #[command(flatten)]
         key: Key,
     },
     /// Keep a device on one version, whatever is rolled out
     Pin {
+        /// The device's id, as `fleet status` lists it
         device: Name,
+        /// The model's name
         model: Name,
         /// One that the fleet file knows [default: the one that is live there]
         #[arg(long)]
@@ -57,13 +64,16 @@ pub enum Fleet {
     },
     /// Let a device follow the rollouts again
     Unpin {
+        /// The device's id, as `fleet status` lists it
         device: Name,
+        /// The model's name
         model: Name,
         #[command(flatten)]
         key: Key,
     },
     /// Delete a model's engines from the devices, the live one too
     Remove {
+        /// The model's name
         model: Name,
         #[command(flatten)]
         select: Select,
@@ -88,6 +98,7 @@ pub enum Fleet {
     },
     /// Record a device's key, so that it can be a builder or a canary
     Enroll {
+        /// The device's id, as `stoker identity` shows it
         device: Name,
         /// As `stoker identity` shows it on the device
         #[arg(long)]
@@ -97,7 +108,10 @@ pub enum Fleet {
         builder: bool,
     },
     /// Drop a device that is gone from the fleet file and the broker
-    Forget { device: Name },
+    Forget {
+        /// The device's id, as `fleet status` lists it
+        device: Name,
+    },
     /// Serve releases through the broker, for devices that reach nothing else
     Serve {
         /// Releases, or folders of releases
@@ -118,6 +132,7 @@ pub struct Key {
 
 #[derive(Args)]
 pub struct Order {
+    /// The model's name
     pub model: Name,
     /// Only this device; can be repeated
     #[arg(long, value_name = "ID", value_delimiter = ',')]
@@ -126,17 +141,11 @@ pub struct Order {
     pub key: Key,
 }
 
-pub fn label(text: &str) -> Result<(Name, String)> {
-    let (key, value) =
-        text.split_once('=').ok_or_else(|| error!(BadArguments, "a label is like site=berlin"))?;
-    Ok((key.parse()?, value.trim().into()))
-}
-
 #[derive(Args)]
 #[command(next_help_heading = "Which devices (default: all)")]
 pub struct Select {
     /// Only devices with this label; with several, all of them
-    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
     label: Vec<(Name, String)>,
     /// Only this class, where * stands for any text; with several, any of them
     #[arg(long, value_name = "CLASS")]
@@ -158,11 +167,6 @@ impl Select {
     }
 }
 
-fn percent(text: &str) -> Result<u8> {
-    let number = text.trim().trim_end_matches('%').parse().ok().filter(|percent| (1..=100).contains(percent));
-    number.ok_or_else(|| error!(BadArguments, "a wave is a whole percentage from 1 to 100"))
-}
-
 #[derive(Args)]
 pub struct Rollout {
     /// A folder from `stoker release create`
@@ -173,63 +177,12 @@ pub struct Rollout {
     /// Say what each class would do and what would be sent, and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Widen a withdrawn, halted or unfinished rollout without the steps that it had
-    #[arg(long)]
-    pub force: bool,
-    /// Publish even if the host lacks the release's files, or no device trusts its key
-    #[arg(long)]
-    pub skip_checks: bool,
-    /// Devices stop before the switch, until a rollout without this flag
-    #[arg(long)]
-    pub stage: bool,
     /// Pin this device to the release, until `fleet unpin`
-    #[arg(long, value_name = "ID", conflicts_with_all = ["label", "class", "id", "builder", "canaries", "canary", "waves", "wait", "serve"])]
+    #[arg(long, value_name = "ID", conflicts_with_all = ["label", "class", "id", "builders", "canaries", "named_canaries", "waves", "wait", "serve"])]
     pub device: Option<Name>,
 
-    /// Where the release's folder is served; repeat for mirrors [default: through the broker]
-    #[arg(long, value_name = "BASE", help_heading = "Files")]
-    pub url: Vec<String>,
-    /// Lines of "PATH URL", for hosts that give each file its own presigned link
-    #[arg(long, value_name = "FILE", help_heading = "Files")]
-    pub file_urls: Option<PathBuf>,
-    /// Copies $STOKER_RELEASE to the host; run at the start, and once the builders' plans are in it
-    #[arg(long, value_name = "COMMAND", help_heading = "Files")]
-    pub upload: Option<CommandLine>,
-    /// Serve the release through the broker until the rollout is complete
-    #[arg(long, help_heading = "Files")]
-    pub serve: bool,
-
-    /// Devices that build for their class [default: those enrolled with --builder]
-    #[arg(long, value_name = "ID", value_delimiter = ',', help_heading = "Steps")]
-    pub builder: Vec<Name>,
-    /// Every device builds for itself
-    #[arg(long, conflicts_with = "builder", help_heading = "Steps")]
-    pub no_builders: bool,
-    /// One enrolled device of each class goes first; if it fails, the release is withdrawn
-    #[arg(long, help_heading = "Steps")]
-    pub canaries: bool,
-    /// As --canaries, with this device for its class
-    #[arg(long, value_name = "ID", value_delimiter = ',', help_heading = "Steps")]
-    pub canary: Vec<Name>,
-    /// Go on if this class has no canary online
-    #[arg(long, value_name = "CLASS", help_heading = "Steps")]
-    pub no_canary_for: Vec<String>,
-    /// Shares of the fleet to reach in turn, such as 10,50; the rest follows
-    #[arg(long, value_name = "PERCENT", value_delimiter = ',', value_parser = percent, help_heading = "Steps")]
-    pub waves: Vec<u8>,
-    /// How long the canaries, and each wave, must stay well before the next
-    #[arg(long, value_name = "TIME", default_value = "0s", help_heading = "Steps")]
-    pub soak: Span,
-    /// Halt once more devices than this have failed: a number, or a share of those reached
-    #[arg(long, value_name = "N|N%", default_value = "5%", help_heading = "Steps")]
-    pub max_failures: Allowance,
-    /// How long each step may take
-    #[arg(long, value_name = "TIME", default_value = "6h", help_heading = "Steps")]
-    pub timeout: Span,
-    /// Wait for the devices that are online, even with no canaries or waves
-    #[arg(long, help_heading = "Steps")]
-    pub wait: bool,
-
+    #[command(flatten)]
+    pub options: Options,
     #[command(flatten)]
     pub select: Select,
 }

@@ -4,26 +4,14 @@ use crate::base::{Error, Name, Result, durable, text};
 use crate::cli::output::{self, or_dash, table};
 use crate::cli::{Context, Output};
 use crate::config::Config;
-use crate::fleet::file::{Contents, FleetFile, follow_links};
+use crate::fleet::file::{FleetFile, follow_links};
 use crate::fleet::observer::Observer;
-use crate::fleet::overview::{ClassSummary, Counts, Device, Failure, Overview, Progress};
-use crate::fleet::{editor, page};
-use crate::release::keys::TrustedKeys;
+use crate::fleet::overview::{ClassSummary, Counts, Device, Overview, Progress};
+use crate::fleet::{editor, failure::Failure, page};
 use serde_json::json;
 use std::io::{IsTerminal, Write};
 use std::path::Path;
 use std::time::Duration;
-
-fn warnings(config: &Config, observer: &Observer, file: &Contents) -> Result<Vec<Error>> {
-    let keys = TrustedKeys::load(&config.trust.keys)?;
-    let has_published = file.all.generation > 0;
-    let diverged = editor::divergence(observer, &keys, None, &file.all)
-        .filter(|_| has_published)
-        .map(|(_, error)| error);
-    let lost = (has_published && observer.outage.is_none() && !observer.holds_desired_state())
-        .then(|| error!(FileMissing, "the broker has lost the desired state; run `stoker fleet publish`"));
-    Ok(observer.outage.clone().into_iter().chain(diverged).chain(lost).collect())
-}
 
 pub fn status(context: &Context, watch: bool, html: Option<&Path>) -> Result<Output> {
     let (config, to_stdout) = (&*context.config, html == Some(Path::new("-")));
@@ -37,7 +25,7 @@ pub fn status(context: &Context, watch: bool, html: Option<&Path>) -> Result<Out
     let (mut observer, mut shown) = (Observer::open(&config.mqtt, &file)?, String::new());
     let (html, mut unreadable) = (html.filter(|_| !to_stdout).map(follow_links).transpose()?, None);
     loop {
-        let warnings = unreadable.into_iter().chain(warnings(config, &observer, &file)?).collect();
+        let warnings = unreadable.into_iter().chain(editor::warnings(config, &observer, &file)?).collect();
         let overview = Overview::of(&observer.census, &file, warnings);
         if to_stdout {
             return Output::new(json!({}), page::render(&overview, false));
@@ -106,18 +94,16 @@ fn describe_classes(classes: &[ClassSummary]) -> String {
 
 pub fn describe_failures(failures: &[Failure]) -> String {
     let describe = |failure: &Failure| {
-        let subject = Some(failure.subject())
-            .filter(|subject| !subject.is_empty())
-            .map(|subject| format!(" with {subject}"));
-        let (count, example) = (failure.devices.len(), text::excerpt(&failure.message));
-        format!(
-            "{}{} on {count} device(s): {}\n  {example}\n",
-            failure.code,
-            subject.unwrap_or_default(),
-            failure.some_devices()
-        )
+        let with = if failure.model.is_some() { " with " } else { "" };
+        let (code, subject, count) = (failure.code, failure.subject(), failure.devices.len());
+        let (devices, example) = (failure.some_devices(), text::excerpt(&failure.message));
+        format!("{code}{with}{subject} on {count} device(s): {devices}\n  {example}\n")
     };
     failures.iter().map(describe).collect()
+}
+
+pub fn describe_warnings(warnings: &[Error]) -> String {
+    warnings.iter().map(|warning| format!("warning ({}): {warning}\n", warning.code)).collect()
 }
 
 fn summarise(overview: &Overview) -> String {
@@ -130,14 +116,14 @@ fn summarise(overview: &Overview) -> String {
             or_dash(progress.version.as_ref()),
             progress.stage(),
             progress.done_title(),
-            progress.counts.describe_others()
+            String::from_iter(progress.counts.others().map(|(count, title)| format!(", {count} {title}")))
         )
     };
     let parts = [
         if overview.classes.is_empty() { String::new() } else { describe_classes(&overview.classes) },
         overview.rollouts.iter().map(rollout).collect(),
         describe_failures(&overview.failures),
-        overview.warnings.iter().map(|warning| format!("warning ({}): {warning}\n", warning.code)).collect(),
+        describe_warnings(&overview.warnings),
         format!("fleet {}: {online} of {} devices online\n", overview.fleet, overview.devices.len()),
     ];
     text::join(parts.iter().filter(|part| !part.is_empty()), "\n")
@@ -152,23 +138,19 @@ fn describe_devices(devices: &[Device]) -> String {
             rows.push([id.clone(), link.clone(), "-".into(), "-".into(), "-".into(), problem]);
         }
         for model in device.models {
-            let marks = [(model.verified == Some(false), ", unverified"), (model.pinned, ", local override")];
-            let state = marks
-                .iter()
-                .filter(|(applies, _)| *applies)
-                .fold(model.state.to_string(), |state, (_, mark)| state + mark);
-            let detail = if model.pending || model.error.is_some() {
-                model.reason.clone()
-            } else {
-                model.notes.join("; ")
-            };
+            let unverified = if model.verified == Some(false) { ", unverified" } else { "" };
+            let state =
+                format!("{}{unverified}{}", model.state, if model.pinned { ", local override" } else { "" });
+            let needs_reason = model.pending || model.error.is_some();
+            let detail =
+                text::excerpt(&if needs_reason { model.reason.clone() } else { model.notes.join("; ") });
             rows.push([
                 id.clone(),
                 link.clone(),
                 model.name.to_string(),
                 or_dash(model.version.as_ref()),
                 state,
-                text::excerpt(&detail),
+                detail,
             ]);
         }
     }

@@ -1,7 +1,7 @@
 //! What the fleet file holds, and the desired state that follows from it.
 
+use super::record::Record;
 use crate::base::{Digest, Name};
-use crate::fleet::rollout::Record;
 use crate::protocol::desired::{Desired, Rule, Target};
 use crate::protocol::orders::Orders;
 use crate::release::keys::Fingerprint;
@@ -12,6 +12,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+/// All that a fleet file says.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Contents {

@@ -2,9 +2,11 @@
 
 mod contents;
 mod encoding;
+mod record;
 mod rewrite;
 
 pub use contents::{Contents, Placement, Section};
+pub use record::{Record, Step};
 
 use crate::base::{AtPath, Bytes, Code, Result, document, durable, text};
 use crate::config::{
@@ -21,6 +23,7 @@ const SIZE_LIMIT: u64 = 4 * document::SIZE_LIMIT;
 const HEADING: &str =
     "# What should run where. `stoker fleet` updates and publishes this file; keep it in git.\n";
 
+/// The fleet file as it was read, which can be saved with changes.
 pub struct FleetFile {
     /// Behind any links, so that a link into a git checkout stays one.
     pub path: PathBuf,

@@ -1,5 +1,6 @@
 //! Build once: one device of each class builds, and the operator signs its plan for the others.
 
+use super::outcome::{Build, Event};
 use super::{Options, Rollout, Step, Stop, hosting};
 use crate::base::control::Control;
 use crate::base::{Code, Error, Name, Result, durable};
@@ -17,7 +18,6 @@ use crate::protocol::topics::Leaf;
 use crate::records::Sources;
 use crate::release::{folder::Folder, supplement::Export};
 use crate::store::Store;
-use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
@@ -25,14 +25,6 @@ use std::time::{Duration, Instant};
 const OFFLINE_PATIENCE: Duration = Duration::from_secs(180);
 const OFFER_WITHIN: Duration = Duration::from_secs(60);
 const PULL_ATTEMPTS: u32 = 3;
-
-#[derive(Serialize)]
-pub struct Build {
-    pub class: String,
-    /// `None` if the class builds for itself.
-    pub builder: Option<Name>,
-    pub error: Option<Error>,
-}
 
 /// Any other builder of the class would fail the same way.
 fn is_the_releases_fault(code: Code) -> bool {
@@ -106,7 +98,7 @@ impl Rollout<'_> {
             for (class, _) in queues.extract_if(.., |_, queue| queue.is_empty()) {
                 let error =
                     setbacks.remove(&class).unwrap_or_else(|| error!(Unreachable, "no builder is online"));
-                (self.say)(&format!("each device of {class} builds for itself: {error}"));
+                (self.tell)(Event::NoBuilder { class: &class, cause: &error });
                 self.outcome.builds.push(Build { class, builder: None, error: Some(error) });
             }
             let working: BTreeMap<_, _> = queues
@@ -122,7 +114,7 @@ impl Rollout<'_> {
                     (record.step, record.builders) = (Step::Build, assigned.iter().cloned().collect())
                 })?;
             }
-            (self.say)(&format!("building on {}", crate::base::text::join(working.values(), ", ")));
+            (self.tell)(Event::Building { builders: working.values().collect() });
             self.listen()?;
             for (class, builder) in working {
                 let census = &self.editor.observer.census;
@@ -151,7 +143,7 @@ impl Rollout<'_> {
                 match collected {
                     Ok(()) => {
                         queues.remove(&class);
-                        (self.say)(&format!("signed the plan of {builder} for {class}"));
+                        (self.tell)(Event::SignedPlan { builder: &builder, class: &class });
                         self.outcome.builds.push(Build { class, builder: Some(builder), error: None });
                     }
                     Err(error) => {
@@ -163,22 +155,18 @@ impl Rollout<'_> {
         }
     }
 
-    /// The answer is new and signed by the builder's pinned key, and names each file by its hash.
+    /// The answer is new and signed by the builder's enrolled key, and names each file by its hash.
     fn collect(&mut self, builder: &Name, class: &str) -> Result<()> {
         let incoming = Store::at(&self.release.folder.0.join(".incoming"));
+        let is_passing = |error: &Error| {
+            matches!(error.code, Code::Unreachable | Code::HashMismatch | Code::DownloadFailed)
+        };
         let mut attempts = 0;
         let export = loop {
             attempts += 1;
-            match self
-                .ask_for_offer(builder, class)
-                .and_then(|export| self.pull(builder, &export, &incoming).map(|()| export))
-            {
-                Err(error)
-                    if attempts < PULL_ATTEMPTS
-                        && matches!(
-                            error.code,
-                            Code::Unreachable | Code::HashMismatch | Code::DownloadFailed
-                        ) => {}
+            let offer = self.ask_for_offer(builder, class);
+            match offer.and_then(|export| self.pull(builder, &export, &incoming).map(|()| export)) {
+                Err(error) if attempts < PULL_ATTEMPTS && is_passing(&error) => {}
                 pulled => break pulled,
             }
         };
@@ -218,7 +206,7 @@ impl Rollout<'_> {
     }
 
     fn pull(&mut self, builder: &Name, export: &Export, incoming: &Store) -> Result<()> {
-        (self.say)(&format!("fetching the plan from {builder}"));
+        (self.tell)(Event::FetchingPlan { builder });
         incoming.prepare()?;
         let (config, mailbox) = (self.editor.config, Mailbox::default());
         let (topic, chunks) = (|leaf| topics::of_device(&config.mqtt.fleet, builder, leaf), mailbox.clone());

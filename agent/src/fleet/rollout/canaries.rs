@@ -1,5 +1,6 @@
 //! One enrolled device of each class goes first, and must itself say that all is well.
 
+use super::outcome::Group;
 use super::{Rollout, Step, Stop};
 use crate::base::{Name, Result, text};
 use crate::fleet::forecast;
@@ -80,7 +81,7 @@ impl Rollout<'_> {
         self.outcome.canaries = canaries.iter().cloned().collect();
         self.hear_from_canaries(&canaries)?;
         if self.options.soak.0 > 0 {
-            self.soak("canaries", &canaries, 0)?;
+            self.soak(Group::Canaries, &canaries, 0)?;
             self.hear_from_canaries(&canaries)?;
         }
         Ok(())
@@ -90,7 +91,7 @@ impl Rollout<'_> {
     fn hear_from_canaries(&mut self, canaries: &BTreeSet<Name>) -> Result<(), Stop> {
         let started = Instant::now();
         loop {
-            self.await_devices("canaries", canaries, 0, started)?;
+            self.await_devices(Group::Canaries, canaries, 0, started)?;
             let answers =
                 self.editor.observer.ask(self.editor.key, canaries, (Ask::Report, None), ANSWER_WITHIN)?;
             let (goal, mut failed, mut unproven) =

@@ -2,7 +2,7 @@
 
 use crate::base::{Error, text};
 use crate::fleet::census::Census;
-use crate::fleet::file::Contents;
+use crate::fleet::file::{Contents, Step};
 use crate::fleet::forecast::{self, Release};
 use crate::protocol::selector::Selector;
 
@@ -32,7 +32,7 @@ pub fn cautions(
     if let Some(other) = file
         .rollouts
         .get(model)
-        .filter(|other| other.target.release != Some(release.id) && other.step != super::Step::Withdrawn)
+        .filter(|other| other.target.release != Some(release.id) && other.step != Step::Withdrawn)
     {
         let (version, state) =
             (text::or_unknown(other.target.version.as_ref()), other.step.describe(other.percent));

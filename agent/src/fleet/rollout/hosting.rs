@@ -1,4 +1,4 @@
-//! Where devices get a release's files, and whether they are really there.
+//! Where devices get a release's files.
 
 use crate::base::url::parse_url;
 use crate::base::{AtPath, Result, text};
@@ -11,12 +11,20 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-#[derive(Default)]
+/// The host of a release's files. The comments are the `--help` text.
+#[derive(Default, clap::Args)]
 pub struct Hosting {
+    /// Where the release's folder is served; repeat for mirrors [default: through the broker]
+    #[arg(long = "url", value_name = "BASE", help_heading = "Files")]
     pub urls: Vec<String>,
+    /// Lines of "PATH URL", for hosts that give each file its own presigned link
+    #[arg(long, value_name = "FILE", help_heading = "Files")]
     pub file_urls: Option<PathBuf>,
+    /// Copies $STOKER_RELEASE to the host; run at the start, and once the builders' plans are in it
+    #[arg(long, value_name = "COMMAND", help_heading = "Files")]
     pub upload: Option<CommandLine>,
-    /// This command answers requests through the broker while it runs.
+    /// Serve the release through the broker until the rollout is complete
+    #[arg(long, help_heading = "Files")]
     pub serve: bool,
 }
 

@@ -4,29 +4,32 @@
 pub mod builders;
 mod canaries;
 mod cautions;
+mod dry_run;
 mod host_check;
 mod hosting;
-mod record;
+mod options;
+mod outcome;
 mod tally;
 mod waves;
 mod widening;
 
-pub(crate) use cautions::cautions;
-pub(crate) use host_check::check_host;
+use cautions::cautions;
+pub(crate) use dry_run::DryRun;
+use host_check::check_host;
 pub use hosting::Hosting;
-pub use record::{Record, Step};
+pub use options::Options;
+pub use outcome::{Build, Ending, Event, Group, Outcome};
 pub use tally::Allowance;
-pub(crate) use widening::refuse_widening;
+use widening::refuse_widening;
 
 use super::editor::Editor;
-use super::file::Contents;
+use super::failure::{Failure, by_cause};
+use super::file::{Contents, FleetFile, Record, Step};
 use super::forecast::{self, Release};
-use super::overview::{self, Failure};
-use crate::base::{Code, Digest, Error, Name, Result, Span, text};
+use super::serve::Server;
+use crate::base::{Code, Error, Name, Result, text};
 use crate::protocol::desired::{Rule, Target};
 use crate::protocol::report::Report;
-use crate::protocol::selector::Selector;
-use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 use tally::Goal;
@@ -35,65 +38,6 @@ const LOOK_EVERY: Duration = Duration::from_millis(200);
 const READ_FILE_EVERY: Duration = Duration::from_secs(2);
 /// More ids than this would not fit one message, so a halt then leaves its last wave open.
 const REACHED_LIMIT: usize = 1500;
-
-pub struct Options {
-    pub select: Selector,
-    pub hosting: Hosting,
-    pub stage: bool,
-    pub wait: bool,
-    pub builders: Vec<Name>,
-    pub no_builders: bool,
-    pub canaries: bool,
-    pub named_canaries: Vec<Name>,
-    pub no_canary_for: Vec<String>,
-    pub waves: Vec<u8>,
-    pub soak: Span,
-    pub max_failures: Allowance,
-    pub timeout: Span,
-    /// Widen a withdrawn, halted or unfinished rollout.
-    pub force: bool,
-    pub skip_checks: bool,
-}
-
-impl Options {
-    fn has_canaries(&self) -> bool {
-        self.canaries || !self.named_canaries.is_empty()
-    }
-
-    fn has_waves(&self) -> bool {
-        self.waves.iter().any(|percent| *percent < 100)
-    }
-
-    fn is_watched(&self) -> bool {
-        self.has_canaries() || self.wait || self.hosting.serve || !self.waves.is_empty()
-    }
-}
-
-keywords!(Ending { Published = "published", Complete = "complete", Halted = "halted", Withdrawn = "withdrawn", Unfinished = "unfinished" });
-
-#[derive(Serialize)]
-pub struct Outcome {
-    pub name: Name,
-    pub version: Name,
-    pub release: Digest,
-    pub device: Option<Name>,
-    pub generation: u32,
-    pub outcome: Ending,
-    /// The devices have stopped before the switch.
-    pub staged: bool,
-    pub builds: Vec<builders::Build>,
-    pub canaries: Vec<Name>,
-    pub done: Vec<Name>,
-    pub unfinished: Vec<Name>,
-    pub offline: Vec<Name>,
-    /// Left alone, for a pin or a local override.
-    pub pinned: Vec<Name>,
-    pub failures: Vec<Failure>,
-    pub cleared_rules: Vec<Rule>,
-    pub warnings: Vec<Error>,
-    #[serde(skip)]
-    pub error: Option<Error>,
-}
 
 enum Stop {
     Failures(BTreeMap<Name, Error>),
@@ -107,11 +51,12 @@ impl From<Error> for Stop {
     }
 }
 
+/// One run of `fleet rollout`.
 pub struct Rollout<'a> {
     editor: Editor<'a>,
     release: Release,
     options: &'a Options,
-    say: &'a mut dyn FnMut(&str),
+    tell: &'a mut dyn FnMut(Event),
     outcome: Outcome,
     seen_online: BTreeSet<Name>,
     file_read_at: Instant,
@@ -133,7 +78,7 @@ impl<'a> Rollout<'a> {
         editor: Editor<'a>,
         release: Release,
         options: &'a Options,
-        say: &'a mut dyn FnMut(&str),
+        tell: &'a mut dyn FnMut(Event),
     ) -> Self {
         let outcome = Outcome {
             name: release.manifest.name.clone(),
@@ -158,7 +103,7 @@ impl<'a> Rollout<'a> {
             editor,
             release,
             options,
-            say,
+            tell,
             outcome,
             seen_online: BTreeSet::new(),
             file_read_at: Instant::now(),
@@ -235,6 +180,10 @@ impl<'a> Rollout<'a> {
             );
         }
         let (release, target) = (self.release.id, self.target()?);
+        if options.hosting.serve {
+            let server = Server::open(&self.editor.config.mqtt, vec![self.release.folder.0.clone()])?;
+            std::thread::spawn(|| server.run());
+        }
         if !is_watched && queues.is_empty() {
             self.commit(target)?;
             return Ok(self.outcome);
@@ -315,7 +264,7 @@ impl<'a> Rollout<'a> {
                         && self.editor.observer.outage.is_some()
                         && started.elapsed() < self.options.timeout.duration() =>
                 {
-                    (self.say)(&format!("waiting for {error}"));
+                    (self.tell)(Event::BrokerAway(&error));
                     self.editor.observer.listen(Duration::from_secs(1));
                 }
                 changed => return changed,
@@ -337,7 +286,7 @@ impl<'a> Rollout<'a> {
             self.publish(|contents, release| own_record(contents, release).map(drop))?;
         } else if self.file_read_at.elapsed() > READ_FILE_EVERY {
             (self.editor.contents, self.file_read_at) =
-                (super::file::FleetFile::read(self.editor.config)?.contents, Instant::now());
+                (FleetFile::read(self.editor.config)?.contents, Instant::now());
             own_record(&mut self.editor.contents, &self.release)?;
         }
         Ok(())
@@ -345,7 +294,7 @@ impl<'a> Rollout<'a> {
 
     fn note_failures(&mut self, failed: &BTreeMap<Name, Error>) {
         let subject = Some((&self.outcome.name, Some(&self.outcome.version)));
-        self.outcome.failures = overview::by_cause(failed.iter().map(|(id, error)| (id, subject, error)));
+        self.outcome.failures = by_cause(failed.iter().map(|(id, error)| (id, subject, error)));
     }
 
     fn stop(&mut self, stop: Stop) -> Result<()> {
@@ -354,12 +303,10 @@ impl<'a> Rollout<'a> {
             Stop::Late(devices) => {
                 let late = text::excerpt(&text::join(&devices, ", "));
                 self.outcome.unfinished = devices;
+                let timeout = self.options.timeout;
                 (
                     Ending::Unfinished,
-                    error!(
-                        TimedOut,
-                        "{late} had not finished after {}; the same command resumes", self.options.timeout
-                    ),
+                    error!(TimedOut, "{late} had not finished after {timeout}; the same command resumes"),
                 )
             }
             Stop::Failures(failed) => {
@@ -392,29 +339,18 @@ impl<'a> Rollout<'a> {
             }
             Ok(())
         })?;
-        let causes = text::join(
-            failures.iter().map(|failure| {
-                format!("{} on {}", failure.code, text::excerpt(&text::join(&failure.devices, ", ")))
-            }),
-            "; ",
-        );
-        let model = self.model();
-        Ok(match step {
-            Step::Waves => (
-                Ending::Halted,
-                error!(
-                    Halted,
-                    "too many failures ({causes}); the same command resumes, and `stoker fleet rollback {model}` goes back"
-                ),
-            ),
-            Step::Build => (
-                Ending::Withdrawn,
-                error!(Halted, "the release failed on its builder, and is withdrawn ({causes})"),
-            ),
-            _ => (
-                Ending::Withdrawn,
-                error!(Halted, "the release failed on its canaries, and is withdrawn ({causes})"),
-            ),
-        })
+        let cause = |failure: &Failure| {
+            format!("{} on {}", failure.code, text::excerpt(&text::join(&failure.devices, ", ")))
+        };
+        let (causes, model) = (text::join(failures.iter().map(cause), "; "), self.model());
+        if step == Step::Waves {
+            let advice = format!("the same command resumes, and `stoker fleet rollback {model}` goes back");
+            return Ok((Ending::Halted, error!(Halted, "too many failures ({causes}); {advice}")));
+        }
+        let tried = if step == Step::Build { "builder" } else { "canaries" };
+        Ok((
+            Ending::Withdrawn,
+            error!(Halted, "the release failed on its {tried}, and is withdrawn ({causes})"),
+        ))
     }
 }

@@ -8,6 +8,7 @@ use crate::protocol::report::Report;
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
+/// What a device must have reached to be done.
 pub struct Goal<'a> {
     pub release: &'a Release,
     pub signer: String,
@@ -44,6 +45,7 @@ impl Goal<'_> {
     }
 }
 
+/// A group of devices, sorted by their standing.
 #[derive(Default)]
 pub struct Tally {
     pub done: Vec<Name>,

@@ -1,5 +1,6 @@
 //! Widens a rollout by shares of the fleet, and watches each share.
 
+use super::outcome::{Event, Group};
 use super::tally::{Goal, Tally};
 use super::{Rollout, Step, Stop};
 use crate::base::{Name, Span};
@@ -28,28 +29,15 @@ impl Rollout<'_> {
     /// Whatever generation they last reported, since one that is slow or offline must not be sent back.
     pub(super) fn running_it(&self) -> Vec<Name> {
         let goal = Goal { generation: 0, ..self.goal(self.options.stage) };
-        let audience = forecast::audience(
-            &self.editor.observer.census,
-            &self.editor.contents,
-            self.model(),
-            &self.options.select,
-        );
-        audience
-            .filter(|report| matches!(goal.standing(report, None), Standing::Done))
-            .map(|report| report.device.clone())
-            .collect()
+        let (census, file) = (&self.editor.observer.census, &self.editor.contents);
+        let audience = forecast::audience(census, file, self.model(), &self.options.select);
+        let running = audience.filter(|report| matches!(goal.standing(report, None), Standing::Done));
+        running.map(|report| report.device.clone()).collect()
     }
 
     pub(super) fn send_waves(&mut self, from_percent: u8) -> Result<(), Stop> {
-        let percents: BTreeSet<_> = self
-            .options
-            .waves
-            .iter()
-            .copied()
-            .chain([100, from_percent])
-            .filter(|percent| *percent >= from_percent.max(1))
-            .collect();
-        for percent in percents {
+        let percents: BTreeSet<_> = self.options.waves.iter().copied().chain([100, from_percent]).collect();
+        for &percent in percents.range(from_percent.max(1)..) {
             let (members, release) = (self.members(), self.release.id);
             let mut ranks: Vec<_> = members.iter().map(|id| rank(&release, id)).collect();
             ranks.sort();
@@ -62,10 +50,10 @@ impl Rollout<'_> {
             })?;
             let wave: BTreeSet<_> =
                 members.into_iter().filter(|id| rank(&release, id) <= cut || canaries.contains(id)).collect();
-            let (title, allowed) = (format!("wave {percent}%"), self.options.max_failures.among(wave.len()));
-            self.await_devices(&title, &wave, allowed, Instant::now())?;
+            let (group, allowed) = (Group::Wave { percent }, self.options.max_failures.among(wave.len()));
+            self.await_devices(group, &wave, allowed, Instant::now())?;
             if percent < 100 {
-                self.soak(&title, &wave, allowed)?;
+                self.soak(group, &wave, allowed)?;
             }
         }
         Ok(())
@@ -82,22 +70,17 @@ impl Rollout<'_> {
     /// Devices that vanish or run out of time count against the allowance too, but only make the rollout wait.
     pub(super) fn await_devices(
         &mut self,
-        title: &str,
+        group: Group,
         devices: &BTreeSet<Name>,
         allowed: usize,
         started: Instant,
     ) -> Result<(), Stop> {
         loop {
             let Tally { done, failed, working, away } = self.look(devices, allowed)?;
-            (self.say)(&format!(
-                "{title}: {} of {} done, {} failed, {} offline",
-                done.len(),
-                devices.len(),
-                failed.len(),
-                away.len()
-            ));
+            let (done, failed) = (done.len(), failed.len());
+            (self.tell)(Event::Counted { group, devices: devices.len(), done, failed, offline: away.len() });
             let is_late = started.elapsed() > self.options.timeout.duration();
-            if (working.is_empty() || is_late) && devices.len() - done.len() <= allowed {
+            if (working.is_empty() || is_late) && devices.len() - done <= allowed {
                 return Ok(());
             } else if is_late {
                 return Err(Stop::Late([working, away].concat()));
@@ -106,10 +89,15 @@ impl Rollout<'_> {
         }
     }
 
-    pub(super) fn soak(&mut self, title: &str, devices: &BTreeSet<Name>, allowed: usize) -> Result<(), Stop> {
+    pub(super) fn soak(
+        &mut self,
+        group: Group,
+        devices: &BTreeSet<Name>,
+        allowed: usize,
+    ) -> Result<(), Stop> {
         let (started, soak) = (Instant::now(), self.options.soak);
         while soak > Span(0) && started.elapsed() < soak.duration() {
-            (self.say)(&format!("{title}: soaking for {soak}"));
+            (self.tell)(Event::Soaking { group, time: soak });
             self.listen()?;
             self.look(devices, allowed)?;
         }

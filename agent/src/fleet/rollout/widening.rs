@@ -1,8 +1,8 @@
 //! Keeps a command that lacks a rollout's flags from sending its release further than they would.
 
-use super::{Options, Record, Step};
+use super::options::Options;
 use crate::base::{Result, text};
-use crate::fleet::file::Contents;
+use crate::fleet::file::{Contents, Record, Step};
 use crate::fleet::forecast::Release;
 use crate::protocol::desired::Target;
 use crate::protocol::selector::Selector;

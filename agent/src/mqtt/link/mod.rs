@@ -25,6 +25,7 @@ const NETWORK_TIMEOUT_SECONDS: u64 = 30;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 
+/// What happens on a connection to the broker.
 pub enum LinkEvent {
     /// Connected and subscribed. Retained messages follow.
     Up,
@@ -43,6 +44,7 @@ pub enum LinkEvent {
     Down(Error),
 }
 
+/// Who connects, and to which topics.
 pub struct Session {
     pub client_id: String,
     pub subscriptions: Vec<String>,

@@ -30,9 +30,8 @@ pub(super) fn options(settings: &Mqtt, session: &Session) -> Result<MqttOptions>
         options.set_transport(Transport::Tls(TlsConfiguration::Rustls(Arc::new(tls))));
     }
     if let Some(username) = &settings.username {
-        let password =
-            settings.password_file.as_ref().map(|path| text::read_exactly(path, 64 << 10)).transpose()?;
-        options.set_credentials(username, password.unwrap_or_default().trim_end_matches(['\r', '\n']));
+        let password = settings.password_file.as_deref().map(text::read_secret).transpose()?;
+        options.set_credentials(username, password.unwrap_or_default());
     }
     if let Some((topic, payload)) = &session.last_will {
         options.set_last_will(LastWill::new(topic, payload.clone(), QoS::AtLeastOnce, true));

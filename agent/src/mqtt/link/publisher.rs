@@ -13,6 +13,7 @@ struct Flow {
     retained_received: u64,
 }
 
+/// A handle for sending on a link.
 #[derive(Clone)]
 pub struct Publisher {
     client: AsyncClient,

@@ -17,6 +17,7 @@ const RETAINED_FOLLOWS_WITHIN: Duration = Duration::from_millis(300);
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 60);
 
+/// The subscriptions that a link makes after each connect.
 pub(super) struct Subscriber {
     client: AsyncClient,
     topics: Vec<String>,

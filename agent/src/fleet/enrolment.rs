@@ -1,21 +1,20 @@
-//! `fleet enroll` and `fleet forget`.
+//! Records a device's key in the fleet file, and drops a device that is gone.
 
+use super::file::{FleetFile, Section};
+use super::observer::Observer;
 use crate::base::{Name, Result};
-use crate::cli::Output;
 use crate::config::Config;
-use crate::fleet::file::{FleetFile, Section};
-use crate::fleet::observer::Observer;
 use crate::protocol::topics;
 use crate::protocol::topics::Leaf;
 use crate::release::keys::Fingerprint;
-use serde_json::json;
 
 /// Needs no broker, so that it can be done at the factory. With one, a wrong fingerprint is caught.
-pub fn enroll(config: &Config, device: &Name, fingerprint: Fingerprint, builder: bool) -> Result<Output> {
+/// Returns whether there was a report to check it against.
+pub fn enroll(config: &Config, device: &Name, fingerprint: &Fingerprint, builder: bool) -> Result<bool> {
     let observed = config.mqtt.url.as_ref().map(|_| Observer::of_device(&config.mqtt, device, None));
     let observer = observed.and_then(|observed| observed.inspect_err(|error| tracing::warn!("{error}")).ok());
     let report = observer.as_ref().and_then(|observer| observer.census.report_of(device));
-    if report.is_some_and(|report| Fingerprint::of(&report.key) != fingerprint) {
+    if report.is_some_and(|report| Fingerprint::of(&report.key) != *fingerprint) {
         fail!(
             BadKey,
             "the last report of {device} has a key with another fingerprint; read it again with `stoker identity`, \
@@ -24,7 +23,7 @@ pub fn enroll(config: &Config, device: &Name, fingerprint: Fingerprint, builder:
     }
     let mut file = FleetFile::read_to_change(config)?;
     let mut others = file.contents.devices.iter().filter(|(id, _)| *id != device);
-    if let Some((other, _)) = others.find(|(_, other)| other.fingerprint.as_ref() == Some(&fingerprint)) {
+    if let Some((other, _)) = others.find(|(_, other)| other.fingerprint.as_ref() == Some(fingerprint)) {
         fail!(DuplicateId, "{other} is enrolled with this fingerprint already");
     }
     let section = file.contents.section_mut(Some(device));
@@ -34,25 +33,15 @@ pub fn enroll(config: &Config, device: &Name, fingerprint: Fingerprint, builder:
             report.runtimes.iter().filter_map(|runtime| Some(runtime.class.as_ref()?.name())).collect();
     }
     file.save()?;
-    let (role, caveat) = (
-        if builder { " as a builder" } else { "" },
-        if report.is_some() { "" } else { "; no report of it was there to check" },
-    );
-    let json = json!({"device": device, "fingerprint": fingerprint, "builder": builder, "checked": report.is_some()});
-    Output::new(json, format!("enrolled {device}{role}{caveat}"))
+    Ok(report.is_some())
 }
 
-pub fn forget(config: &Config, device: &Name) -> Result<Output> {
+pub fn forget(config: &Config, device: &Name) -> Result<()> {
     let observer = Observer::of_device(&config.mqtt, device, None)?;
     let mut file = FleetFile::read_to_change(config)?;
     let section = file.contents.devices.remove(device);
-    if section.is_none()
-        && observer
-            .census
-            .devices
-            .get(device)
-            .is_none_or(|seen| seen.report.is_none() && seen.unreadable.is_none())
-    {
+    let seen = observer.census.devices.get(device);
+    if section.is_none() && seen.is_none_or(|seen| seen.report.is_none() && seen.unreadable.is_none()) {
         fail!(UnknownDevice, "neither the fleet file nor the broker knows {device}");
     }
     // Should the device return, only a higher generation can end its pins.
@@ -64,8 +53,5 @@ pub fn forget(config: &Config, device: &Name) -> Result<Output> {
     for leaf in [Leaf::State, Leaf::Online] {
         observer.link.publisher.retain(&topics::of_device(&config.mqtt.fleet, device, leaf), Vec::new());
     }
-    Output::new(
-        json!({"device": device}),
-        format!("forgot {device}; it appears again, not enrolled, if it ever reports"),
-    )
+    Ok(())
 }

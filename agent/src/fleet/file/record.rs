@@ -1,12 +1,15 @@
 //! A rollout's place in the fleet file. It is all that resuming needs.
 
 use crate::base::Name;
-use crate::fleet::overview::Failure;
+use crate::fleet::failure::Failure;
 use crate::protocol::desired::{Rule, Target};
 use crate::protocol::selector::Selector;
 use serde::{Deserialize, Serialize};
 
-keywords!(Step { Build = "build", Canaries = "canaries", Waves = "waves", Halted = "halted", Withdrawn = "withdrawn" });
+keywords!(
+    /// How far a rollout has come.
+    Step { Build = "build", Canaries = "canaries", Waves = "waves", Halted = "halted", Withdrawn = "withdrawn" }
+);
 
 impl Step {
     /// `percent` is the wave's.
@@ -21,6 +24,7 @@ impl Step {
     }
 }
 
+/// A rollout that is under way, or was stopped.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Record {

@@ -1,0 +1,73 @@
+//! What a rollout would do, found out without a key and without changing anything.
+
+use super::{
+    builders, cautions::cautions, host_check::check_host, options::Options, widening::refuse_widening,
+};
+use crate::base::{Digest, Error, Name, Result};
+use crate::config::Config;
+use crate::fleet::forecast::{self, Forecast, Release};
+use crate::fleet::{file::FleetFile, observer::Observer};
+use crate::protocol::desired::Rule;
+use crate::release::{folder::Folder, keys::TrustedKeys};
+
+/// The JSON of `fleet rollout --dry-run`.
+#[derive(serde::Serialize)]
+pub struct DryRun {
+    pub name: Name,
+    pub version: Name,
+    pub release: Digest,
+    pub classes: Vec<Forecast>,
+    pub pinned: Vec<Name>,
+    pub bytes: u64,
+    pub cleared_rules: Vec<Rule>,
+    pub warnings: Vec<Error>,
+    /// The rollout would be refused, or some class could not take the release.
+    #[serde(skip)]
+    pub error: Option<Error>,
+}
+
+impl DryRun {
+    /// `device` is the one that the rollout would pin.
+    pub fn of(config: &Config, folder: Folder, options: &Options, device: Option<&Name>) -> Result<Self> {
+        let release = Release::read(folder, &TrustedKeys::load(&config.trust.keys)?)?;
+        let (model, mut file) = (&release.manifest.name, FleetFile::read(config)?.contents);
+        file.refuse_reused_version(model, &release.manifest.version, release.id)?;
+        let (census, Options { select, hosting, .. }) =
+            (&Observer::open(&config.mqtt, &file)?.census, options);
+        let (mut warnings, mut refusal) = (Vec::new(), None);
+        if let Some(device) = device {
+            drop(file.unpin(device, model));
+        } else {
+            warnings = cautions(census, &file, &release, select, None);
+            refusal = refuse_widening(&file, &release, options).err();
+        }
+        if hosting.upload.is_none() && !options.skip_checks {
+            let target = hosting.target(&release, options.stage);
+            let checked = target.and_then(|target| check_host(config, &release, &target, hosting.serve));
+            // It may be uploaded after this dry run.
+            warnings.extend(checked.unwrap_or_else(|error| vec![error]));
+        }
+        let builders = builders::candidates(census, &file, &release, options)?;
+        let classes =
+            forecast::forecast(&release, forecast::audience(census, &file, model, select), &builders);
+        let unable = |group: &Forecast| {
+            Some(
+                group
+                    .error
+                    .clone()?
+                    .about(format!("{} cannot take it", group.class.as_deref().unwrap_or("-"))),
+            )
+        };
+        Ok(Self {
+            name: model.clone(),
+            version: release.manifest.version.clone(),
+            release: release.id,
+            pinned: forecast::left_alone(census, &file, model, select),
+            bytes: classes.iter().fold(0, |sum, group| group.bytes.saturating_add(sum)),
+            cleared_rules: file.rules_cleared_by(model, select),
+            error: refusal.or(classes.iter().find_map(unable)),
+            classes,
+            warnings,
+        })
+    }
+}
