@@ -2,6 +2,7 @@
 
 use crate::base::Digest;
 use crate::base::document::Document;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
@@ -9,7 +10,7 @@ use std::path::Path;
 pub const CHUNK_SIZE: u64 = 64 << 10;
 
 /// Asks for up to 64 KiB of a file of a release.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ChunkRequest {
     /// Echoed, so that late answers to an earlier transfer are ignored.
     pub transfer: u32,
@@ -42,7 +43,7 @@ impl ChunkRequest {
 }
 
 /// One JSON line, followed by the bytes.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Chunk {
     pub transfer: u32,
     pub offset: u64,

@@ -6,17 +6,21 @@ use crate::base::document::Document;
 use crate::base::{Digest, Error, Name, Result};
 use crate::records::Sources;
 use crate::records::ledger::Wish;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// What should run, on the whole fleet or on one device.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Desired {
     pub fleet: Name,
+    /// Null on the fleet's topic.
+    #[schemars(skip_serializing_if = "Option::is_none")]
     pub device: Option<Name>,
     pub generation: u64,
     /// The hash of the document that this one follows.
+    #[schemars(skip_serializing_if = "Option::is_none")]
     pub parent: Option<Digest>,
     /// For every device that no rule selects.
     pub models: BTreeMap<Name, Target>,
@@ -31,7 +35,7 @@ pub struct Desired {
 }
 
 /// A target for the devices that it selects.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
     pub select: Selector,
@@ -57,12 +61,16 @@ impl Desired {
 }
 
 /// One model, in desired state and in the fleet file alike.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(extend("oneOf" = [{"required": ["release"]}, {"required": ["remove"], "properties": {"remove": {"const": true}}}]))]
 pub struct Target {
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Name")]
     pub version: Option<Name>,
+    /// The hash of `release.json`.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Digest")]
     pub release: Option<Digest>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub remove: bool,

@@ -2,6 +2,7 @@
 //! that was offline, and a replay does nothing.
 
 use crate::base::Digest;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -11,7 +12,7 @@ keywords!(
 );
 
 /// The orders for one model.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Orders {
     /// They wait until one of these is wanted, so that a late `cancel` cannot hit a later release.

@@ -5,6 +5,7 @@ use super::status::Log;
 use crate::base::document::Document;
 use crate::base::{Error, Name};
 use crate::release::supplement::Export;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 keywords!(
@@ -13,7 +14,7 @@ keywords!(
 );
 
 /// The operator's question to one device.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Question {
     pub fleet: Name,
@@ -22,6 +23,7 @@ pub struct Question {
     pub nonce: Name,
     pub ask: Ask,
     /// For all but `report`.
+    #[schemars(skip_serializing_if = "Option::is_none")]
     pub model: Option<Name>,
 }
 
@@ -30,7 +32,7 @@ impl Document for Question {
 }
 
 /// A device's answer to a question.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Answer {
     pub nonce: Name,
     /// With only the model that was asked about.

@@ -6,11 +6,12 @@ use crate::base::document::Document;
 use crate::base::{Digest, Error, Name};
 use crate::release::features::Feature;
 use crate::runtime::Class;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Retained on `…/state`, signed with the device's own key.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     pub fleet: Name,
     pub device: Name,
@@ -46,7 +47,7 @@ fn is_zero(count: &usize) -> bool {
 }
 
 /// What a device can be sent.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Reads {
     /// The newest format of each kind of document.
     pub formats: BTreeMap<String, u64>,
@@ -54,7 +55,7 @@ pub struct Reads {
 }
 
 /// The settings that decide what a release will come to.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Policy {
     pub builds: bool,
     pub keeps_source: bool,
@@ -62,7 +63,7 @@ pub struct Policy {
 }
 
 /// One TensorRT on the device, and the models that it takes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Runtime {
     pub name: Name,
     pub class: Option<Class>,
@@ -110,7 +111,7 @@ impl Report {
 }
 
 /// Retained on `…/online`. The broker itself sends the last will, so this cannot be signed afresh.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Presence {
     pub online: bool,
     /// Random for each process, which shows when two share an id.

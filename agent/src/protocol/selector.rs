@@ -1,6 +1,7 @@
 //! Which devices a rule is for. The operator and each device work that out with this same code.
 
 use crate::base::{Digest, Name, text};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,7 +10,7 @@ use std::fmt;
 pub type Labels = BTreeMap<Name, String>;
 
 /// A device must meet every part that is given.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Selector {
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -19,6 +20,7 @@ pub struct Selector {
     pub classes: Vec<String>,
     /// A wave: the devices whose `rank` is at most this.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "u32", range(max = u32::MAX))]
     pub up_to_rank: Option<u32>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: Labels,

@@ -10,6 +10,7 @@ mod orders;
 mod protocol;
 mod refusals;
 mod rollouts;
+mod schema;
 mod views;
 
 use crate::support::*;
