@@ -83,7 +83,9 @@ impl Change {
             }
             Self::Remove(select) => {
                 let mut statuses = census.reports().flat_map(|report| &report.models);
-                if !statuses.any(|status| status.name == *model) && file.known_targets(model).next().is_none()
+                if !statuses.any(|status| status.name == *model)
+                    && !census.reports().any(|report| report.leaves_out(model))
+                    && file.known_targets(model).next().is_none()
                 {
                     fail!(UnknownModel, "neither the fleet file nor any device has a model called {model}");
                 }

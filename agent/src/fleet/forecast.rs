@@ -3,9 +3,10 @@
 use super::census::Census;
 use super::file::{Contents, Section};
 use crate::base::document::Document;
-use crate::base::{Digest, Error, FileRef, Name, Result};
+use crate::base::{Digest, Error, FileRef, Name, Result, text};
 use crate::protocol::report::{Report, Runtime};
 use crate::protocol::selector::{Candidate, Selector};
+use crate::release::features::Feature;
 use crate::release::folder::Folder;
 use crate::release::keys::{Signed, TrustedKeys};
 use crate::release::support;
@@ -65,6 +66,16 @@ impl Release {
         support::check(variant, class, runtime.dla_cores).map(|()| variant.files().collect())
     }
 
+    /// Why the device's Stoker is too old for the release. That is no fault of the release.
+    pub(super) fn too_new_for(&self, report: &Report) -> Option<Error> {
+        let reads =
+            |feature: &&Feature| report.reads.as_ref().is_some_and(|reads| reads.features.contains(feature));
+        let lacking = text::join(self.manifest.needs.iter().filter(|feature| !reads(feature)), ", ");
+        (!lacking.is_empty()).then(|| {
+            error!(NewerFormat, "Stoker {} lacks {lacking}; upgrade it", text::excerpt(&report.stoker))
+        })
+    }
+
     /// Why the device would refuse the release, or desired state from `signer`.
     pub fn distrust(&self, report: &Report, signer: Option<&str>) -> Option<Error> {
         let unknown = self
@@ -85,6 +96,25 @@ pub fn audience<'a>(
     select: &'a Selector,
 ) -> impl Iterator<Item = &'a Report> {
     census.reports().filter(move |report| is_addressed(report, file, model, select))
+}
+
+/// The audience, without the devices that are too old for the release.
+pub(super) fn takers<'a>(
+    census: &'a Census,
+    file: &'a Contents,
+    release: &'a Release,
+    select: &'a Selector,
+) -> impl Iterator<Item = &'a Report> {
+    audience(census, file, &release.manifest.name, select)
+        .filter(|report| release.too_new_for(report).is_none())
+}
+
+pub(super) fn too_old(census: &Census, file: &Contents, release: &Release, select: &Selector) -> Vec<Name> {
+    let audience = audience(census, file, &release.manifest.name, select);
+    audience
+        .filter(|report| release.too_new_for(report).is_some())
+        .map(|report| report.device.clone())
+        .collect()
 }
 
 pub(super) fn is_addressed(report: &Report, file: &Contents, model: &Name, select: &Selector) -> bool {
@@ -153,9 +183,8 @@ fn foresee(
     }) {
         return Ok((Verdict::Current, 0));
     }
-    let unprobed =
-        || runtime.error.clone().unwrap_or_else(|| error!(RuntimeBroken, "its runtime has not been probed"));
-    let class = runtime.class.as_ref().ok_or_else(unprobed)?;
+    let unreadable = || error!(NewerFormat, "only a newer Stoker can read its class; upgrade the one here");
+    let class = runtime.class.as_ref().ok_or_else(|| runtime.error.clone().unwrap_or_else(unreadable))?;
     if class.gpu.is_none() && !report.policy.allows_unverified {
         fail!(Unverified, "it has no GPU to test on, and does not allow unverified engines");
     }
@@ -188,10 +217,11 @@ pub fn forecast<'a>(
     let mut groups = BTreeMap::new();
     for report in audience {
         for runtime in report.runtimes_for(&release.manifest.name) {
-            let class = runtime.class.as_ref().map(Class::name);
+            let class = report.class_name(runtime);
             let builder = class.as_ref().and_then(|class| builders.get(class)?.first());
             let outcome = release
                 .distrust(report, None)
+                .or_else(|| release.too_new_for(report))
                 .map_or_else(|| foresee(release, report, runtime, builder.is_some()), Err);
             let (verdict, bytes) = outcome.clone().unwrap_or((Verdict::Cannot, 0));
             let error = outcome.err();

@@ -4,10 +4,10 @@ use super::census::{self, Census};
 use super::failure::{Failure, by_cause};
 use super::file::{Contents, Step};
 use super::standing::Standing;
-use crate::base::{Error, Name};
+use crate::base::{Code, Error, Name};
 use crate::judge::median;
 use crate::protocol::desired::Target;
-use crate::protocol::report::Report;
+use crate::protocol::report::{Reads, Report};
 use crate::protocol::selector::{Candidate, Labels};
 use crate::protocol::status::{ModelStatus, State};
 use serde::Serialize;
@@ -42,6 +42,8 @@ pub struct Device<'a> {
     pub error: Option<&'a Error>,
     pub warnings: &'a [Error],
     pub models: &'a [ModelStatus],
+    pub models_left_out: usize,
+    pub reads: Option<&'a Reads>,
 }
 
 /// The devices that can share an engine, and what they run.
@@ -64,6 +66,8 @@ pub struct VersionSummary<'a> {
     /// Medians; the build time is of those that built it themselves.
     pub build_seconds: Option<f64>,
     pub latency_ms: Option<f64>,
+    /// How one of them judged its engine's outputs.
+    pub judged: Option<&'a str>,
 }
 
 /// A release that the fleet file wants somewhere, and how far it has come.
@@ -90,6 +94,8 @@ pub struct Counts {
     pub working: usize,
     pub pinned: usize,
     pub overridden: usize,
+    /// They have refused the release for a feature that they lack.
+    pub too_old: usize,
     /// They have no report, or one that leaves the model out.
     pub unseen: usize,
 }
@@ -97,9 +103,14 @@ pub struct Counts {
 impl Counts {
     /// The groups that a rollout does not move, where they are not empty.
     pub fn others(&self) -> impl Iterator<Item = (usize, &'static str)> {
-        [(self.pinned, "pinned"), (self.overridden, "with a local override"), (self.unseen, "unseen")]
-            .into_iter()
-            .filter(|(count, _)| *count > 0)
+        [
+            (self.pinned, "pinned"),
+            (self.overridden, "with a local override"),
+            (self.too_old, "too old"),
+            (self.unseen, "unseen"),
+        ]
+        .into_iter()
+        .filter(|(count, _)| *count > 0)
     }
 }
 
@@ -117,6 +128,8 @@ fn device<'a>((id, device): (&'a Name, &'a census::Device)) -> Device<'a> {
         error: device.unreadable.as_ref().or(report.and_then(|report| report.refused.as_ref())),
         warnings: report.map_or(&[], |report| &report.warnings),
         models: report.map_or(&[], |report| &report.models),
+        models_left_out: report.map_or(0, |report| report.models_left_out),
+        reads: report.and_then(|report| report.reads.as_ref()),
     }
 }
 
@@ -124,7 +137,7 @@ fn classes<'a>(census: &'a Census, file: &Contents) -> Vec<ClassSummary<'a>> {
     let mut members = BTreeMap::<_, Vec<_>>::new();
     for report in census.reports() {
         let names: BTreeSet<_> =
-            report.runtimes.iter().filter_map(|runtime| Some(runtime.class.as_ref()?.name())).collect();
+            report.runtimes.iter().filter_map(|runtime| report.class_name(runtime)).collect();
         names.into_iter().for_each(|class| members.entry(class).or_default().push(report));
     }
     let summary = |(class, reports): (String, Vec<&'a Report>)| {
@@ -134,12 +147,13 @@ fn classes<'a>(census: &'a Census, file: &Contents) -> Vec<ClassSummary<'a>> {
         for status in reports.iter().flat_map(|report| &report.models).filter(in_class) {
             versions.entry((&status.name, status.version.as_ref())).or_default().push(status);
         }
-        let version = |((model, version), statuses): (_, Vec<&ModelStatus>)| VersionSummary {
+        let version = |((model, version), statuses): (_, Vec<&'a ModelStatus>)| VersionSummary {
             model,
             version,
             devices: statuses.len(),
             build_seconds: median(statuses.iter().filter_map(|status| status.build_seconds).collect()),
             latency_ms: median(statuses.iter().filter_map(|status| status.latency_ms).collect()),
+            judged: statuses.iter().find_map(|status| status.judged.as_deref()),
         };
         let ids = || reports.iter().map(|report| &report.device);
         ClassSummary {
@@ -190,12 +204,17 @@ fn rollouts<'a>(census: &Census, file: &'a Contents) -> Vec<Progress<'a>> {
             let slots = || report.into_iter().flat_map(|report| report.slots_of(model));
             let failed_earlier =
                 own.iter().flat_map(|record| &record.failures).any(|failure| failure.devices.contains(id));
+            let is_refused_as_newer = |slot: &ModelStatus| {
+                slot.wanted_release == Some(release)
+                    && slot.fault().is_some_and(|error| error.code == Code::NewerFormat)
+            };
             counts.devices += 1;
             match Standing::of(slots(), release, target.stage) {
                 _ if report.is_some_and(|report| report.overrides(model)) => counts.overridden += 1,
                 _ if file.is_pinned(id, model) => counts.pinned += 1,
                 _ if failed_earlier => counts.failed += 1,
-                _ if report.is_none() => counts.unseen += 1,
+                _ if report.is_none_or(|report| report.leaves_out(model)) => counts.unseen += 1,
+                _ if slots().any(is_refused_as_newer) => counts.too_old += 1,
                 Standing::Failed(_) => counts.failed += 1,
                 Standing::Done => counts.done += 1,
                 Standing::Working if slots().any(|slot| slot.wanted_release == Some(release)) => {

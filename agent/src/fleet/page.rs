@@ -3,6 +3,7 @@
 use super::file::Step;
 use super::overview::{ClassSummary, Device, Overview, Progress};
 use crate::base::{Name, Span, clock, text};
+use crate::protocol::status::State;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use std::collections::BTreeSet;
 
@@ -51,7 +52,11 @@ fn cell(class: &ClassSummary, model: &Name, version: Option<&Name>) -> Markup {
     };
     let build = live.build_seconds.map(|seconds| format!("build {}", Span((seconds * 1000.0) as u64)));
     let latency = live.latency_ms.map(|ms| format!("latency {ms:.2} ms"));
-    html! { b { (live.devices) } small { (text::join(build.into_iter().chain(latency), " · ")) } }
+    html! {
+        b { (live.devices) }
+        small { (text::join(build.into_iter().chain(latency), " · ")) }
+        @if let Some(judged) = live.judged { small { (judged) } }
+    }
 }
 
 fn matrix(model: &Name, classes: &[ClassSummary]) -> Markup {
@@ -103,7 +108,9 @@ fn device_row(device: &Device) -> Markup {
         td {
             @for error in device.error.into_iter().chain(device.warnings) { .prose { (error) } }
             @for model in device.models { .prose {
-                (text::join([&model.name].into_iter().chain(&model.version), " ")) ": " (model.reason)
+                (text::join([&model.name].into_iter().chain(&model.version), " ")) ": "
+                @if let State::Other(word) = model.state { (word) ": " }
+                (model.reason)
             } }
         }
     } }

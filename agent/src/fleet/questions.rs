@@ -63,6 +63,9 @@ pub fn why(
     let Some(mut report) = answer.map(|answer| answer.report).or(seen.report.map(|report| *report)) else {
         return Err(seen.unreadable.unwrap_or(error!(UnknownDevice, "the broker has no report of {device}")));
     };
+    if let Some(model) = model.filter(|model| !fresh && report.leaves_out(model)) {
+        fail!(TooLarge, "the report of {device} had no room for {model}; ask with --key while it is online");
+    }
     report.models.retain(|status| model.is_none_or(|model| status.name == *model));
     if let Some(model) = model.filter(|_| report.models.is_empty()) {
         fail!(UnknownModel, "{device} has no model called {model}");

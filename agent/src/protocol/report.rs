@@ -66,11 +66,18 @@ pub struct Policy {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Runtime {
     pub name: Name,
+    /// Also `None`, with no error, for a class that only a newer Stoker can read.
+    #[serde(default, deserialize_with = "if_readable")]
+    #[schemars(!default)]
     pub class: Option<Class>,
     pub dla_cores: Option<u32>,
     /// `None` is every model.
     pub models: Option<Vec<Name>>,
     pub error: Option<Error>,
+}
+
+fn if_readable<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Class>, D::Error> {
+    serde_json::Value::deserialize(from).map(|class| serde_json::from_value(class).ok())
 }
 
 impl Document for Report {
@@ -84,6 +91,19 @@ impl Report {
 
     pub fn classes_for<'a>(&'a self, model: &'a Name) -> impl Iterator<Item = &'a Class> {
         self.runtimes_for(model).filter_map(|runtime| runtime.class.as_ref())
+    }
+
+    /// For a class that cannot be read here, the name that the device gives it.
+    pub(crate) fn class_name(&self, runtime: &Runtime) -> Option<String> {
+        let own_name =
+            || self.models.iter().filter(|it| it.runtime == runtime.name).find_map(|it| it.class.clone());
+        let unreadable = || runtime.error.is_none().then(|| own_name().unwrap_or("unknown".into()));
+        runtime.class.as_ref().map(Class::name).or_else(unreadable)
+    }
+
+    /// The device may have the model, but had no room to say so.
+    pub(crate) fn leaves_out(&self, model: &Name) -> bool {
+        self.models_left_out > 0 && !self.models.iter().any(|status| status.name == *model)
     }
 
     /// The model's status on each runtime that still takes it.
@@ -100,7 +120,7 @@ impl Report {
         Candidate {
             id: &self.device,
             labels: &self.labels,
-            classes: self.classes_for(model).map(Class::name).collect(),
+            classes: self.runtimes_for(model).filter_map(|runtime| self.class_name(runtime)).collect(),
         }
     }
 

@@ -11,6 +11,7 @@ mod protocol;
 mod refusals;
 mod rollouts;
 mod schema;
+mod versions;
 mod views;
 
 use crate::support::*;

@@ -75,6 +75,10 @@ impl Broker {
     }
 
     pub fn retain(&self, topic: &str, payload: &[u8]) {
+        self.retain_as(None, topic, payload);
+    }
+
+    pub fn retain_as(&self, user: Option<&str>, topic: &str, payload: &[u8]) {
         let file = self.folder.path().join("payload");
         write(&file, payload);
         let source = if payload.is_empty() { vec!["-n"] } else { vec!["-f", file.to_str().unwrap()] };
@@ -82,6 +86,7 @@ impl Broker {
             self.client("mosquitto_pub", topic)
                 .args(["-r", "-q", "1"])
                 .args(source)
+                .args(user.iter().flat_map(|user| ["-u", user]))
                 .status()
                 .unwrap()
                 .success()
@@ -89,6 +94,15 @@ impl Broker {
     }
 
     pub fn retained(&self, topic: &str) -> Vec<u8> {
-        self.client("mosquitto_sub", topic).args(["-C", "1", "-N", "-W", "60"]).output().unwrap().stdout
+        self.retained_as(None, topic)
+    }
+
+    pub fn retained_as(&self, user: Option<&str>, topic: &str) -> Vec<u8> {
+        self.client("mosquitto_sub", topic)
+            .args(user.iter().flat_map(|user| ["-u", user]))
+            .args(["-C", "1", "-N", "-W", "60"])
+            .output()
+            .unwrap()
+            .stdout
     }
 }

@@ -8,6 +8,7 @@ use crate::fleet::file::{FleetFile, follow_links};
 use crate::fleet::observer::Observer;
 use crate::fleet::overview::{ClassSummary, Counts, Device, Overview, Progress};
 use crate::fleet::{editor, failure::Failure, page};
+use crate::protocol::status::State;
 use serde_json::json;
 use std::io::{IsTerminal, Write};
 use std::path::Path;
@@ -141,9 +142,10 @@ fn describe_devices(devices: &[Device]) -> String {
             let unverified = if model.verified == Some(false) { ", unverified" } else { "" };
             let state =
                 format!("{}{unverified}{}", model.state, if model.pinned { ", local override" } else { "" });
-            let needs_reason = model.pending || model.error.is_some();
-            let detail =
-                text::excerpt(&if needs_reason { model.reason.clone() } else { model.notes.join("; ") });
+            let needs_reason =
+                model.pending || model.error.is_some() || matches!(model.state, State::Other(_));
+            let remarks = || text::join(model.notes.iter().chain(&model.judged), "; ");
+            let detail = text::excerpt(&if needs_reason { model.reason.clone() } else { remarks() });
             rows.push([
                 id.clone(),
                 link.clone(),

@@ -16,7 +16,6 @@ use crate::config::{
 use encoding::Style;
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use toml_edit::{DocumentMut, Item};
 
 const FORMAT: i64 = 1;
 const SIZE_LIMIT: u64 = 4 * document::SIZE_LIMIT;
@@ -56,6 +55,19 @@ fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
     path.try_exists().at(path)?.then(|| text::read_bytes(path, SIZE_LIMIT)).transpose()
 }
 
+/// The one upgrade path. The format is read alone first, since it explains any key that is not known.
+fn parse(text: &str) -> Result<Contents> {
+    #[derive(serde::Deserialize)]
+    struct Head {
+        format: i64,
+    }
+    match parse_toml::<Head>(text)?.format {
+        FORMAT => parse_toml(text),
+        format if format > FORMAT => fail!(NewerFormat, "it has format {format}; upgrade Stoker to read it"),
+        _ => fail!(BadConfig, "it states no known format"),
+    }
+}
+
 impl FleetFile {
     fn path(config: &Config) -> Result<PathBuf> {
         follow_links(config.fleet_file.as_deref().unwrap_or(Path::new("fleet.toml")))
@@ -72,17 +84,8 @@ impl FleetFile {
             }
             None => (Style::of(&[], ""), format!("{HEADING}format = {FORMAT}\nfleet = \"{fleet}\"\n")),
         };
-        let is_newer = |written: DocumentMut| {
-            written.get("format").and_then(Item::as_integer).is_some_and(|format| format > FORMAT)
-        };
-        let parsed = parse_toml::<Contents>(&text).at(path);
-        if !parsed.as_ref().is_ok_and(|contents| contents.format == FORMAT)
-            && text.parse().is_ok_and(is_newer)
-        {
-            fail!(NewerFormat, "a newer Stoker wrote {}", path.display());
-        }
-        let contents = parsed?;
-        if contents.format != FORMAT || contents.fleet != *fleet {
+        let contents = parse(&text).at(path)?;
+        if contents.fleet != *fleet {
             fail!(BadConfig, "{} is not a fleet file for {fleet}, the fleet in the config", path.display());
         }
         Ok(Self { path: path.into(), contents, bytes, text, style, _lock: None })

@@ -71,10 +71,11 @@ pub fn candidates(
     let able: Vec<_> = (named.into_iter().filter(|id| census.is_online(id)))
         .filter_map(|id| census.devices.get(id)?.verified_report())
         .filter(|report| report.policy.builds && !forecast::is_pinned(report, file, model))
+        .filter(|report| release.too_new_for(report).is_none())
         .collect();
     let mut queues = BTreeMap::new();
     for runtime in
-        forecast::audience(census, file, model, &options.select).flat_map(|report| report.runtimes_for(model))
+        forecast::takers(census, file, release, &options.select).flat_map(|report| report.runtimes_for(model))
     {
         let Some(class) = &runtime.class else { continue };
         if class.is_complete()

@@ -1,7 +1,7 @@
 //! One enrolled device of each class goes first, and must itself say that all is well.
 
 use super::outcome::Group;
-use super::{Rollout, Step, Stop};
+use super::{ANSWER_WITHIN, Rollout, Step, Stop};
 use crate::base::{Name, Result, text};
 use crate::fleet::forecast;
 use crate::fleet::standing::Standing;
@@ -10,12 +10,10 @@ use crate::protocol::selector;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-const ANSWER_WITHIN: Duration = Duration::from_secs(15);
-
 impl Rollout<'_> {
     pub(super) fn choose_canaries(&self) -> Result<BTreeSet<Name>> {
         let (census, file, model) = (&self.editor.observer.census, &self.editor.contents, self.model());
-        let audience: Vec<_> = forecast::audience(census, file, model, &self.options.select).collect();
+        let audience: Vec<_> = forecast::takers(census, file, &self.release, &self.options.select).collect();
         let mut able: Vec<_> = audience
             .iter()
             .filter(|report| census.is_enrolled(&report.device) && census.is_online(&report.device))
@@ -24,7 +22,7 @@ impl Rollout<'_> {
         if let Some(unable) = chosen.iter().find(|id| !able.iter().any(|report| report.device == **id)) {
             fail!(
                 NoCanary,
-                "{unable} cannot be a canary: it must be enrolled, online, selected and not pinned"
+                "{unable} cannot be a canary: it must be enrolled, online, selected, not pinned, and new enough for the release"
             );
         }
         // A device other than the builder also tries the plan's way to the rest of its class.
@@ -92,8 +90,8 @@ impl Rollout<'_> {
         let started = Instant::now();
         loop {
             self.await_devices(Group::Canaries, canaries, 0, started)?;
-            let answers =
-                self.editor.observer.ask(self.editor.key, canaries, (Ask::Report, None), ANSWER_WITHIN)?;
+            let question = (Ask::Why, Some(&self.release.manifest.name));
+            let answers = self.editor.observer.ask(self.editor.key, canaries, question, ANSWER_WITHIN)?;
             let (goal, mut failed, mut unproven) =
                 (self.goal(self.options.stage), BTreeMap::new(), Vec::new());
             for id in canaries.iter().cloned() {

@@ -5,6 +5,7 @@ use crate::fleet::census::Census;
 use crate::fleet::file::{Contents, Step};
 use crate::fleet::forecast::{self, Release};
 use crate::protocol::selector::Selector;
+use std::collections::BTreeMap;
 
 const DOUBTERS_NAMED: usize = 5;
 
@@ -29,6 +30,16 @@ pub fn cautions(
     let doubts =
         audience.iter().filter_map(|report| Some(release.distrust(report, signer)?.about(&report.device)));
     cautions.extend(doubts.take(DOUBTERS_NAMED));
+    let mut too_old = BTreeMap::<_, Vec<_>>::new();
+    for report in &audience {
+        if let Some(cause) = release.too_new_for(report) {
+            too_old.entry(cause.message).or_default().push(&report.device);
+        }
+    }
+    cautions.extend(too_old.into_iter().map(|(cause, devices)| {
+        let devices = text::excerpt(&text::join(devices, ", "));
+        error!(NewerFormat, "too old for this release, and so keeping what they have: {devices} ({cause})")
+    }));
     if let Some(other) = file
         .rollouts
         .get(model)

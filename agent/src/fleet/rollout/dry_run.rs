@@ -3,7 +3,7 @@
 use super::{
     builders, cautions::cautions, host_check::check_host, options::Options, widening::refuse_widening,
 };
-use crate::base::{Digest, Error, Name, Result};
+use crate::base::{Code, Digest, Error, Name, Result};
 use crate::config::Config;
 use crate::fleet::forecast::{self, Forecast, Release};
 use crate::fleet::{file::FleetFile, observer::Observer};
@@ -18,6 +18,7 @@ pub struct DryRun {
     pub release: Digest,
     pub classes: Vec<Forecast>,
     pub pinned: Vec<Name>,
+    pub too_old: Vec<Name>,
     pub bytes: u64,
     pub cleared_rules: Vec<Rule>,
     pub warnings: Vec<Error>,
@@ -34,13 +35,15 @@ impl DryRun {
         file.refuse_reused_version(model, &release.manifest.version, release.id)?;
         let (census, Options { select, hosting, .. }) =
             (&Observer::open(&config.mqtt, &file)?.census, options);
-        let (mut warnings, mut refusal) = (Vec::new(), None);
+        let mut refusal = None;
         if let Some(device) = device {
             drop(file.unpin(device, model));
         } else {
-            warnings = cautions(census, &file, &release, select, None);
             refusal = refuse_widening(&file, &release, options).err();
         }
+        let mut warnings = cautions(census, &file, &release, select, None);
+        // A pin ends no rollout.
+        warnings.retain(|warning| device.is_none() || warning.code != Code::Cancelled);
         if hosting.upload.is_none() && !options.skip_checks {
             let target = hosting.target(&release, options.stage);
             let checked = target.and_then(|target| check_host(config, &release, &target, hosting.serve));
@@ -51,18 +54,16 @@ impl DryRun {
         let classes =
             forecast::forecast(&release, forecast::audience(census, &file, model, select), &builders);
         let unable = |group: &Forecast| {
-            Some(
-                group
-                    .error
-                    .clone()?
-                    .about(format!("{} cannot take it", group.class.as_deref().unwrap_or("-"))),
-            )
+            // That a device is too old is no fault of the release.
+            let error = group.error.clone().filter(|error| error.code != Code::NewerFormat)?;
+            Some(error.about(format!("{} cannot take it", group.class.as_deref().unwrap_or("-"))))
         };
         Ok(Self {
             name: model.clone(),
             version: release.manifest.version.clone(),
             release: release.id,
             pinned: forecast::left_alone(census, &file, model, select),
+            too_old: forecast::too_old(census, &file, &release, select),
             bytes: classes.iter().fold(0, |sum, group| group.bytes.saturating_add(sum)),
             cleared_rules: file.rules_cleared_by(model, select),
             error: refusal.or(classes.iter().find_map(unable)),

@@ -13,6 +13,7 @@ mod tally;
 mod waves;
 mod widening;
 
+use crate::protocol::question::Ask;
 use cautions::cautions;
 pub(crate) use dry_run::DryRun;
 use host_check::check_host;
@@ -36,6 +37,7 @@ use tally::Goal;
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 const READ_FILE_EVERY: Duration = Duration::from_secs(2);
+const ANSWER_WITHIN: Duration = Duration::from_secs(15);
 /// More ids than this would not fit one message, so a halt then leaves its last wave open.
 const REACHED_LIMIT: usize = 1500;
 
@@ -59,6 +61,8 @@ pub struct Rollout<'a> {
     tell: &'a mut dyn FnMut(Event),
     outcome: Outcome,
     seen_online: BTreeSet<Name>,
+    /// The devices that had to be asked about the model.
+    left_out: BTreeSet<Name>,
     file_read_at: Instant,
 }
 
@@ -94,6 +98,7 @@ impl<'a> Rollout<'a> {
             offline: Vec::new(),
             staged: options.stage,
             pinned: Vec::new(),
+            too_old: Vec::new(),
             failures: Vec::new(),
             cleared_rules: Vec::new(),
             warnings: Vec::new(),
@@ -106,6 +111,7 @@ impl<'a> Rollout<'a> {
             tell,
             outcome,
             seen_online: BTreeSet::new(),
+            left_out: BTreeSet::new(),
             file_read_at: Instant::now(),
         }
     }
@@ -154,9 +160,13 @@ impl<'a> Rollout<'a> {
     /// The device's own document outranks the fleet's until `fleet unpin`.
     pub fn pin(mut self, device: &Name) -> Result<Outcome> {
         self.check_trust(|_, report| report.device == *device)?;
-        if self.editor.observer.census.report_of(device).is_none() {
-            self.warn(vec![error!(UnknownDevice, "{device} has not reported; check its id")]);
-        }
+        let caution = match self.editor.observer.census.report_of(device) {
+            Some(report) => {
+                self.release.too_new_for(report).inspect(|_| self.outcome.too_old.push(device.clone()))
+            }
+            None => Some(error!(UnknownDevice, "it has not reported; check its id")),
+        };
+        self.warn(Vec::from_iter(caution.map(|caution| caution.about(device))));
         let (model, target) = (self.model().clone(), self.target()?);
         self.editor.change(|contents| Ok(contents.section_mut(Some(device)).models.insert(model, target)))?;
         let generation = self.editor.contents.section(Some(device)).map_or(0, |section| section.generation);
@@ -167,9 +177,11 @@ impl<'a> Rollout<'a> {
         let (options, model) = (self.options, self.model().clone());
         refuse_widening(&self.editor.contents, &self.release, options)?;
         self.check_trust(|file, report| forecast::is_addressed(report, file, &model, &options.select))?;
+        self.ask_where_left_out(|_| true)?;
         let (census, file) = (&self.editor.observer.census, &self.editor.contents);
         let queues = builders::candidates(census, file, &self.release, options)?;
         self.outcome.pinned = forecast::left_alone(census, file, &model, &options.select);
+        self.outcome.too_old = forecast::too_old(census, file, &self.release, &options.select);
         self.warn(cautions(census, file, &self.release, &options.select, Some(&self.editor.key.id())));
         let canaries = options.has_canaries().then(|| self.choose_canaries()).transpose()?;
         let is_watched = options.is_watched();
@@ -292,6 +304,29 @@ impl<'a> Rollout<'a> {
         Ok(())
     }
 
+    /// A report that has no room for every model says nothing about this one, so those devices are asked.
+    fn ask_where_left_out(&mut self, is_wanted: impl Fn(&Name) -> bool) -> Result<()> {
+        let (model, Editor { observer, contents, key, .. }) = (&self.release.manifest.name, &mut self.editor);
+        let audience = forecast::audience(&observer.census, contents, model, &self.options.select);
+        let before: BTreeMap<_, _> = audience
+            .filter(|report| report.leaves_out(model) || self.left_out.contains(&report.device))
+            .filter(|report| is_wanted(&report.device) && observer.census.is_online(&report.device))
+            .map(|report| (report.device.clone(), report.clone()))
+            .collect();
+        let asked = before.keys().cloned().collect();
+        for (id, answer) in observer.ask(key, &asked, (Ask::Why, Some(model)), ANSWER_WITHIN)? {
+            let report = observer.census.devices.get_mut(&id).and_then(|device| device.report.as_deref_mut());
+            // A report that has come meanwhile, and has the model, may be newer than the answer.
+            if let Some(report) = report.filter(|it| it.leaves_out(model) || before.get(&id) == Some(it)) {
+                report.generation = report.generation.max(answer.report.generation);
+                report.models.retain(|status| status.name != *model);
+                report.models.extend(answer.report.models);
+            }
+        }
+        self.left_out.extend(asked);
+        Ok(())
+    }
+
     fn note_failures(&mut self, failed: &BTreeMap<Name, Error>) {
         let subject = Some((&self.outcome.name, Some(&self.outcome.version)));
         self.outcome.failures = by_cause(failed.iter().map(|(id, error)| (id, subject, error)));
@@ -321,6 +356,7 @@ impl<'a> Rollout<'a> {
 
     /// Before the first wave, the release is withdrawn. After it, those that run it keep it, and no other gets it.
     fn halt(&mut self) -> Result<(Ending, Error)> {
+        self.ask_where_left_out(|_| true)?;
         let (failures, done) = (self.outcome.failures.clone(), self.running_it());
         let step = self.update(|record| record.step)?;
         self.publish(|contents, release| {

@@ -58,6 +58,8 @@ pub struct Outcome {
     pub offline: Vec<Name>,
     /// Left alone, for a pin or a local override.
     pub pinned: Vec<Name>,
+    /// Their Stoker lacks a feature of the release, so they keep what they have.
+    pub too_old: Vec<Name>,
     pub failures: Vec<Failure>,
     pub cleared_rules: Vec<Rule>,
     pub warnings: Vec<Error>,

@@ -6,9 +6,12 @@ use super::{Rollout, Step, Stop};
 use crate::base::{Name, Span};
 use crate::fleet::forecast;
 use crate::fleet::standing::Standing;
+use crate::protocol::report::Report;
 use crate::protocol::selector::rank;
 use std::collections::BTreeSet;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+const ASK_EVERY: Duration = Duration::from_secs(30);
 
 impl Rollout<'_> {
     /// The devices that can be waited for. One that has been offline all along takes the release when it returns.
@@ -16,8 +19,11 @@ impl Rollout<'_> {
         let (census, model) = (&self.editor.observer.census, &self.release.manifest.name);
         self.seen_online
             .extend(census.devices.iter().filter(|(_, device)| device.online).map(|(id, _)| id.clone()));
-        let audience = forecast::audience(census, &self.editor.contents, model, &self.options.select);
-        let working = audience.filter(|report| report.classes_for(model).next().is_some());
+        let takers = forecast::takers(census, &self.editor.contents, &self.release, &self.options.select);
+        let was_overridden =
+            |report: &Report| report.leaves_out(model) && self.outcome.pinned.contains(&report.device);
+        let working =
+            takers.filter(|report| !report.as_candidate(model).classes.is_empty() && !was_overridden(report));
         let (members, offline): (BTreeSet<_>, _) =
             working.map(|report| report.device.clone()).partition(|id| self.seen_online.contains(id));
         let unseen = forecast::unseen(census, &self.editor.contents, model, &self.options.select);
@@ -75,7 +81,12 @@ impl Rollout<'_> {
         allowed: usize,
         started: Instant,
     ) -> Result<(), Stop> {
+        let mut asked_at: Option<Instant> = None;
         loop {
+            if asked_at.is_none_or(|moment| moment.elapsed() > ASK_EVERY) {
+                self.ask_where_left_out(|id| devices.contains(id))?;
+                asked_at = Some(Instant::now());
+            }
             let Tally { done, failed, working, away } = self.look(devices, allowed)?;
             let (done, failed) = (done.len(), failed.len());
             (self.tell)(Event::Counted { group, devices: devices.len(), done, failed, offline: away.len() });
