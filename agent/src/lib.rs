@@ -17,6 +17,7 @@ pub mod device;
 pub mod fetch;
 pub mod fleet;
 pub mod idle;
+mod install;
 pub mod judge;
 pub mod model;
 pub mod mqtt;

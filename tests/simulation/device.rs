@@ -18,7 +18,7 @@ use stoker::protocol::desired::Accepted;
 use stoker::protocol::envelope;
 use stoker::reconcile;
 use stoker::reconcile::{Host, orders, outcomes};
-use stoker::records::{Engine, Slot, StoredSlot};
+use stoker::records::{Engine, HistoryEvent, Slot, StoredSlot};
 use stoker::store::gc;
 
 #[derive(Default)]
@@ -56,8 +56,11 @@ impl Host for Device {
         orders::follow_fleet(self, &self.accepted.clone(), &name(DEVICE));
     }
 
-    fn record(&mut self, slot: Option<&Slot>, _: Option<&Name>, event: &str, detail: String) {
-        self.witness.note(event, format!("{} {detail}", slot.map(crate::rules::show).unwrap_or_default()));
+    fn record(&mut self, slot: Option<&Slot>, _: Option<&Name>, event: HistoryEvent, detail: String) {
+        self.witness.note(
+            &event.to_string(),
+            format!("{} {detail}", slot.map(crate::rules::show).unwrap_or_default()),
+        );
     }
 
     fn save_ledger(&mut self) -> Result<()> {

@@ -145,7 +145,7 @@ impl Device {
                 continue;
             };
             match curse {
-                Some(Curse::CutsThePower { verb }) if verb == task.verb() => {
+                Some(Curse::CutsThePower { verb }) if verb == task.kind().to_string() => {
                     // Each start audits again, and the other jobs lose this attempt through no fault of theirs.
                     self.witness
                         .starts
@@ -153,7 +153,7 @@ impl Device {
                         .for_each(|starts| starts.retain(|task, _| !task.contains("Audit")));
                     self.restart(self.world.config.clone(), true);
                 }
-                Some(Curse::Fails { verb, way }) if verb == task.verb() => {
+                Some(Curse::Fails { verb, way }) if verb == task.kind().to_string() => {
                     self.advance_job(&slot, faults_of(&task).iter().cycle().nth(way).copied())
                 }
                 _ => self.advance_job(&slot, None),

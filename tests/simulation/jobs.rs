@@ -3,12 +3,12 @@
 use crate::device::Device;
 use crate::operator::{KEY, Nature, Plan as TruePlan};
 use stoker::base::{Code, Digest, Error, FileRef, Result};
-use stoker::decide::{Assignment, Plan, Task, View};
+use stoker::decide::{Plan, Task, View};
 use stoker::fetch::Setback;
-use stoker::reconcile::Host;
 use stoker::reconcile::outcomes::Done;
+use stoker::reconcile::{Assignment, Host, open_document};
 use stoker::records::engine::{BuildRecord, Outcome, TestRecord};
-use stoker::records::{Engine, Slot};
+use stoker::records::{Engine, HistoryEvent, Slot};
 use stoker::release::{Manifest, Supplement};
 use stoker::runtime::{BuilderKind, Facts};
 
@@ -62,13 +62,13 @@ impl Device {
         Ok(match task {
             Task::FetchRelease { release } => {
                 let signed = self.operator.releases[release].signed.clone();
-                let manifest: Manifest = stoker::decide::open_document(&KEY.as_trusted(), &signed, *release)?;
+                let manifest: Manifest = open_document(&KEY.as_trusted(), &signed, *release)?;
                 Done::Release(self.accept::<Manifest>(&signed.text)?, manifest)
             }
             Task::FetchSupplement { release, id } => {
                 let mut served = self.operator.releases[release].supplements.iter();
                 let signed = served.find(|signed| signed.id() == *id).unwrap().clone();
-                let supplement = stoker::decide::open_document(&KEY.as_trusted(), &signed, *id)?;
+                let supplement = open_document(&KEY.as_trusted(), &signed, *id)?;
                 Done::Supplement(self.accept::<Supplement>(&signed.text)?, supplement)
             }
             Task::Fetch { files, .. } => {
@@ -80,12 +80,12 @@ impl Device {
             Task::Build { release, .. } => self.build(job, *release)?,
             Task::Place { release, plan: Plan::Prebuilt(plan) } => {
                 self.board.disk.verify(plan.file.sha256)?;
-                self.add_engine(job.prebuilt_engine(*release, plan, &plan.header)?, "prebuilt")?
+                self.add_engine(job.prebuilt_engine(*release, plan, &plan.header)?, HistoryEvent::Prebuilt)?
             }
             Task::Place { release, .. } => {
                 let engine = job.twin_engine(*release)?;
                 self.board.disk.verify(engine.sha256)?;
-                self.add_engine(engine, "reused")?
+                self.add_engine(engine, HistoryEvent::Reused)?
             }
             Task::Audit { engine } => {
                 let intact = !self.board.disk.is_rotten(&job.slot, engine);
@@ -132,10 +132,10 @@ impl Device {
             reproducible: None,
             warnings: vec![],
         };
-        self.add_engine(job.built_engine(release, plan, record)?, "built")
+        self.add_engine(job.built_engine(release, plan, record)?, HistoryEvent::Built)
     }
 
-    fn add_engine(&mut self, engine: Engine, event: &'static str) -> Result<Done> {
+    fn add_engine(&mut self, engine: Engine, event: HistoryEvent) -> Result<Done> {
         self.save_record(&engine)?;
         self.board.disk.rotten_engines.remove(&(Slot::of(&engine), engine.id()));
         Ok(Done::Stored(engine.into(), event))

@@ -18,6 +18,7 @@ const SOAK_CHECKS_EVERY: Duration = Duration::from_secs(1);
 /// One missed check may be a busy app; this many in a row is a broken one.
 const SOAK_MISSES: u32 = 3;
 
+/// Tells the apps of one engine that has gone live.
 pub struct Announcer<'a> {
     pub engine: &'a Engine,
     pub folder: PathBuf,

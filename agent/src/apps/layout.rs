@@ -4,8 +4,7 @@
 use crate::base::{AtPath, FileRef, Result, digest, durable};
 use crate::config::Layout;
 use crate::model::ultralytics;
-use crate::records::Engine;
-use crate::records::PLAN;
+use crate::records::{Engine, PLAN};
 use serde_json::Value;
 use std::io::{self, Read};
 use std::{fs::File, path::Path};

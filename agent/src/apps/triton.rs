@@ -4,8 +4,7 @@
 
 use crate::base::durable::{self, Pending};
 use crate::base::{FileRef, Result, text};
-use crate::records::Engine;
-use crate::records::PLAN;
+use crate::records::{Engine, PLAN};
 use crate::release::NamedFile;
 use std::path::{Path, PathBuf};
 

@@ -56,7 +56,7 @@ impl Drop for Display {
 /// Polls until `is_done`. If the agent stops meanwhile, another is started and given `resume`.
 pub fn follow(
     context: &Context,
-    client: &mut Client,
+    mut client: Client,
     mut status: Status,
     resume: &Request,
     is_done: impl Fn(&Status) -> bool,
@@ -77,8 +77,8 @@ pub fn follow(
         status = match client.call(&Request::Status) {
             Err(error) if error.code == Code::Cancelled && !client.has_helper() => {
                 // The socket of an agent that is dying may take one more connection.
-                let (successor, status) = super::orders::with_agent(context, |client| client.call(resume))?;
-                *client = successor;
+                let (successor, status) = context.connector().call(resume)?;
+                client = successor;
                 status
             }
             answer => answer?,

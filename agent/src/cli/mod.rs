@@ -20,7 +20,7 @@ use crate::base::{Error, Result};
 use crate::config::{self, Config};
 use crate::pack::trtexec_flags;
 use crate::protocol::command::Request;
-use crate::socket::client::Client;
+use crate::socket::client::Connector;
 use crate::store::Store;
 use args::{Cli, Command};
 use clap::Parser;
@@ -42,16 +42,13 @@ impl Context {
         Store::at(&self.config.state_dir)
     }
 
-    fn connect(&self) -> Result<Client> {
-        Client::connect(&self.config.state_dir, self.config_file.as_deref())
+    fn connector(&self) -> Connector {
+        Connector { config: self.config.clone(), config_file: self.config_file.clone() }
     }
 
     /// Asks the agent, if one is running.
     fn ask<T: serde::de::DeserializeOwned>(&self, request: &Request) -> Result<Option<T>> {
-        match Client::to_running(&self.config.state_dir)?.map(|mut client| client.call(request)) {
-            Some(Err(error)) if error.code == crate::base::Code::Cancelled => Ok(None),
-            answer => answer.transpose(),
-        }
+        self.connector().ask(request)
     }
 }
 

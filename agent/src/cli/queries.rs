@@ -3,16 +3,11 @@
 use super::Context;
 use super::output::{Output, or_dash, table};
 use crate::base::{Bytes, Error, Name, Result, Span, text};
-use crate::daemon::device_key::Identity;
-use crate::daemon::load;
-use crate::daemon::status;
+use crate::daemon::{device_key::Identity, load, status};
 use crate::pack::draft::Notes;
 use crate::protocol::command::Request;
-use crate::protocol::status::Log;
-use crate::protocol::status::{ModelStatus, Status, unknown_model};
-use crate::records::PLAN;
-use crate::records::engine::Outcome;
-use crate::records::{Engine, Slot};
+use crate::protocol::status::{Log, ModelStatus, Status, unknown_model};
+use crate::records::{Engine, PLAN, Slot, engine::Outcome};
 use crate::store::inventory::{self, Inventory};
 use serde_json::json;
 
@@ -21,11 +16,18 @@ pub fn current_status(context: &Context) -> Result<Status> {
 }
 
 pub fn describe_holds(status: &Status) -> String {
-    status
-        .holds
-        .iter()
-        .map(|(name, seconds)| format!("held by {name} for another {}\n", Span::seconds(*seconds)))
-        .collect()
+    let line =
+        |(name, seconds): (_, &u64)| format!("held by {name} for another {}\n", Span::seconds(*seconds));
+    status.holds.iter().map(line).collect()
+}
+
+/// Each begins a new line.
+pub fn describe_warnings(warnings: &[Error]) -> String {
+    warnings.iter().map(|warning| format!("\nwarning ({}): {warning}", warning.code)).collect()
+}
+
+fn plan_path(context: &Context, slot: &Slot) -> String {
+    context.store().live_folder(slot).join(PLAN).display().to_string()
 }
 
 pub fn describe(status: &Status) -> String {
@@ -39,13 +41,12 @@ pub fn describe(status: &Status) -> String {
     text.extend(
         status.refused.as_ref().map(|error| format!("\ndesired state refused ({}): {error}", error.code)),
     );
-    text.extend(status.warnings.iter().map(|warning| format!("\nwarning ({}): {warning}", warning.code)));
-    text += &format!("\n{}", describe_holds(status));
+    text += &format!("{}\n{}", describe_warnings(&status.warnings), describe_holds(status));
     if status.models.is_empty() {
         return text + "no models yet; try `stoker install model.onnx --name NAME`";
     }
     let row = |model: &ModelStatus| {
-        let state = format!("{}{}", model.state, if model.pinned { ", pinned" } else { "" });
+        let state = format!("{}{}", model.state, if model.pinned { ", local override" } else { "" });
         [
             model.name.to_string(),
             model.runtime.to_string(),
@@ -56,12 +57,9 @@ pub fn describe(status: &Status) -> String {
         ]
     };
     text += &table(["MODEL", "RUNTIME", "LIVE", "WANTED", "STATE", "WHY"], status.models.iter().map(row));
-    text.extend(
-        status
-            .models
-            .iter()
-            .flat_map(|model| model.notes.iter().map(|note| format!("note: {}: {note}\n", model.name))),
-    );
+    for model in &status.models {
+        text.extend(model.notes.iter().map(|note| format!("note: {}: {note}\n", model.name)));
+    }
     text
 }
 
@@ -78,7 +76,7 @@ pub fn conclude(
     failure: Option<Error>,
     notes: &Notes,
 ) -> Result<Output> {
-    let entries: Vec<_> = status.models.iter().filter(|entry| entry.name == *model).collect();
+    let entries: Vec<_> = status.of(model).collect();
     let main_runtime = context.config.main_runtime(model);
     let main = entries
         .iter()
@@ -86,14 +84,8 @@ pub fn conclude(
         .ok_or_else(|| failure.clone().unwrap_or_else(|| unknown_model(model)))?;
     let mut json = json!(main);
     json["runtimes"] = json!(entries);
-    json["path"] = json!(main.version.as_ref().map(|_| {
-        context
-            .store()
-            .live_folder(&Slot { model: model.clone(), runtime: main.runtime.clone() })
-            .join(PLAN)
-            .display()
-            .to_string()
-    }));
+    let slot = Slot { model: model.clone(), runtime: main.runtime.clone() };
+    json["path"] = json!(main.version.as_ref().map(|_| plan_path(context, &slot)));
     notes.add_to(&mut json);
     // The failure is printed last, and only there.
     let repeats = |text: &String| failure.as_ref().is_some_and(|failure| text.contains(&failure.message));
@@ -111,17 +103,10 @@ pub fn reasons(entries: &[&ModelStatus]) -> String {
     for entry in entries {
         let has_siblings =
             entries.iter().any(|other| other.name == entry.name && other.runtime != entry.runtime);
-        let subject = if has_siblings {
-            format!("{} on {}", entry.name, entry.runtime)
-        } else {
-            entry.name.to_string()
-        };
-        let serving = entry
-            .version
-            .as_ref()
-            .filter(|_| entry.version != entry.wanted)
-            .map(|live| format!(" (version {live} stays live)"));
-        text += &format!("{subject}: {}{}\n", entry.reason, serving.unwrap_or_default());
+        let runtime = if has_siblings { format!(" on {}", entry.runtime) } else { String::new() };
+        let live = entry.version.as_ref().filter(|_| entry.version != entry.wanted);
+        let serving = live.map(|live| format!(" (version {live} stays live)")).unwrap_or_default();
+        text += &format!("{}{runtime}: {}{serving}\n", entry.name, entry.reason);
         text.extend(entry.notes.iter().map(|note| format!("  note: {note}\n")));
     }
     text
@@ -129,8 +114,7 @@ pub fn reasons(entries: &[&ModelStatus]) -> String {
 
 /// Also says it in words.
 pub fn read_identity(context: &Context) -> Result<(Identity, String)> {
-    let (_, identity): (_, Identity) =
-        super::orders::with_agent(context, |client| client.call(&Request::Identity))?;
+    let (_, identity): (_, Identity) = context.connector().call(&Request::Identity)?;
     let Identity { device_id, fingerprint, .. } = &identity;
     let text = format!(
         "device {device_id}, fingerprint {fingerprint}\nOn the operator's machine: stoker fleet enroll {device_id} --fingerprint {fingerprint}"
@@ -152,12 +136,8 @@ pub fn list(context: &Context) -> Result<Output> {
     store.check_readable()?;
     let stored_slots = load::stored_slots(&store)?;
     let line = |(engine, active): (&Engine, bool)| {
-        let latency = engine
-            .test
-            .as_ref()
-            .and_then(|test| test.latency_ms)
-            .map(|ms| format!(", {ms:.2} ms"))
-            .unwrap_or_default();
+        let latency = engine.test.as_ref().and_then(|test| test.latency_ms);
+        let latency = latency.map(|ms| format!(", {ms:.2} ms")).unwrap_or_default();
         let test = match engine.outcome() {
             _ if engine.damaged => "damaged".into(),
             Some(Outcome::Smoke) => format!("smoke test only{latency}"),
@@ -193,21 +173,21 @@ pub fn list(context: &Context) -> Result<Output> {
 pub fn live_engine(context: &Context, model: Name, runtime: Option<Name>) -> Result<Engine> {
     let runtime = runtime.or_else(|| context.config.main_runtime(&model)).unwrap_or_else(Name::default_name);
     let slot = Slot { model, runtime };
-    let live = context.store().load_slot(&slot)?.live().cloned();
-    if live.is_none() {
-        context.store().check_readable()?;
+    if let Some(live) = context.store().load_slot(&slot)?.live() {
+        return Ok(live.clone());
     }
-    live.ok_or_else(|| {
-        error!(
-            UnknownModel,
-            "{} has no live engine on the runtime {}; see `stoker status`", slot.model, slot.runtime
-        )
-    })
+    context.store().check_readable()?;
+    fail!(
+        UnknownModel,
+        "{} has no live engine on the runtime {}; see `stoker status`",
+        slot.model,
+        slot.runtime
+    )
 }
 
 pub fn path(context: &Context, model: Name, runtime: Option<Name>) -> Result<Output> {
     let engine = live_engine(context, model, runtime)?;
-    let path = context.store().live_folder(&Slot::of(&engine)).join(PLAN).display().to_string();
+    let path = plan_path(context, &Slot::of(&engine));
     Output::new(
         json!({"path": path, "version": engine.version, "sha256": engine.sha256, "verified": engine.is_verified()}),
         path.clone(),

@@ -4,8 +4,7 @@ use super::{Context, Output};
 use crate::base::{Code, Result, heap};
 use crate::config::{self, Config};
 use crate::daemon::{Agent, Event, Role, owner::become_owner};
-use crate::protocol::command;
-use crate::protocol::command::{Reply, Request};
+use crate::protocol::command::{self, Reply, Request};
 use crate::protocol::status::Status;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::process::ExitCode;
@@ -70,9 +69,8 @@ pub fn reload(context: &Context) -> Result<Output> {
     let text =
         if reloaded { "the new config is in force" } else { "the config is valid; no daemon is running" };
     let warnings = context.ask(&Request::Status)?.map(|status: Status| status.warnings).unwrap_or_default();
-    let lines: String =
-        warnings.iter().map(|warning| format!("\nwarning ({}): {warning}", warning.code)).collect();
-    Output::new(serde_json::json!({"reloaded": reloaded, "warnings": warnings}), text.to_owned() + &lines)
+    let text = text.to_owned() + &super::queries::describe_warnings(&warnings);
+    Output::new(serde_json::json!({"reloaded": reloaded, "warnings": warnings}), text)
 }
 
 /// Greets its parent on standard output, and works until its standard input ends.

@@ -1,125 +1,97 @@
-//! Looks after the state folder while the agent runs: writes again what a full or read-only disk
-//! refused, and has live engines checked again.
+//! Looks after the state folder while the agent runs: notices changed links, writes again what a full or
+//! read-only disk refused, and has live engines checked again.
 
-use super::Agent;
-use crate::base::{Result, Span, clock};
-use crate::reconcile::outcomes::reload_slot;
+use super::desired::DesiredState;
+use super::state::{Concern, DeviceState};
+use crate::base::{Span, clock};
+use crate::reconcile::{Host, outcomes::reload_slot};
 use crate::records::Slot;
-use crate::store::engines::PlanStamp;
-use crate::store::inventory::Inventory;
-use std::collections::{BTreeMap, BTreeSet};
+use crate::store::{engines::PlanStamp, inventory::Inventory};
+use std::{collections::BTreeMap, io::ErrorKind, time::Duration};
 
-pub(super) const LINKS_EVERY: Span = Span::seconds(2);
 const LOOK_EVERY: Span = Span::seconds(30);
 /// Flash can rot without a trace in a file's size or time.
 const AUDIT_EVERY: Span = Span::minutes(7 * 24 * 60);
 
-pub(super) struct Watch {
-    links_read_at: u64,
-    looked_at: Option<u64>,
-    audited_at: u64,
+/// When each kind of look is next due, and what the live plans were like at the last one.
+#[derive(Default)]
+pub(super) struct DiskWatch {
+    links_due: u64,
+    look_due: u64,
+    audited_at: Option<u64>,
     plans: BTreeMap<(Slot, String), Option<PlanStamp>>,
-    unwritten: BTreeSet<&'static str>,
 }
 
-impl Watch {
-    pub fn new() -> Self {
-        Self {
-            links_read_at: 0,
-            looked_at: None,
-            audited_at: clock::since_boot(),
-            plans: BTreeMap::new(),
-            unwritten: BTreeSet::new(),
-        }
-    }
-
-    /// Logs when `what` begins to fail and when it works again, and nothing in between.
-    pub fn note(&mut self, what: &'static str, written: &Result<()>) {
-        match written {
-            Err(error) if self.unwritten.insert(what) => {
-                tracing::error!("{what} fails for now: {error}")
-            }
-            Ok(()) if self.unwritten.remove(what) => tracing::info!("{what} works again"),
-            _ => {}
-        }
+/// A link that cannot be read has not been deleted.
+fn link_has_changed(state: &DeviceState, slot: &Slot) -> bool {
+    let known = state.world().view(slot).stored.current.as_deref();
+    match state.store().live_folder(slot).read_link() {
+        Ok(target) => Some(&*target.to_string_lossy()) != known,
+        Err(cause) => cause.kind() == ErrorKind::NotFound && known.is_some(),
     }
 }
 
-impl Agent {
-    pub(super) fn tend_disk(&mut self) {
+impl DiskWatch {
+    /// How often the links are read.
+    pub const PACE: Duration = Duration::from_secs(2);
+
+    /// Returns whether it was time for the thorough look. An audit would cancel a job, so it waits until none runs.
+    pub fn look(&mut self, state: &mut DeviceState, may_audit: bool) -> bool {
         let now = clock::since_boot();
-        if now >= self.disk.links_read_at + LINKS_EVERY.0 {
-            self.read_links();
+        if now >= self.links_due {
+            self.read_links(state);
         }
-        if self.disk.looked_at.is_some_and(|then| now < then + LOOK_EVERY.0) {
-            return;
+        if now < self.look_due {
+            return false;
         }
-        self.disk.looked_at = Some(now);
-        // An audit would cancel the job of its model.
-        if now >= self.disk.audited_at + AUDIT_EVERY.0 && self.running.is_empty() {
-            self.disk.audited_at = now;
-            self.world.audited.clear();
-            self.stale = true;
+        self.look_due = now + LOOK_EVERY.0;
+        if now >= *self.audited_at.get_or_insert(now) + AUDIT_EVERY.0 && may_audit {
+            self.audited_at = Some(now);
+            state.world_mut().audited.clear();
         }
-        self.doubt_changed_plans();
-        self.store_what_was_not();
-        if self.unreadable_engines.is_some() && self.store.check_readable().is_ok() {
-            self.unreadable_engines = None;
-            for slot in self.store.slots() {
-                let _ = reload_slot(self, &slot);
-            }
+        self.doubt_changed_plans(state);
+        state.change_desired(DesiredState::store_what_was_not);
+        if state.fault(&Concern::Engines).is_some() && state.store().check_readable().is_ok() {
+            state.note(Concern::Engines, None);
+            state.store().slots().iter().for_each(|slot| drop(reload_slot(state, slot)));
         }
-        self.read_again_what_was_not();
-        if self.role == super::Role::Daemon {
-            let _ = self.connect();
+        if !Inventory::of(state.store()).exists() {
+            state.inventory_changed();
         }
-        if !Inventory::of(&self.store).exists() {
-            self.inventory_changed();
-        }
-        self.persist();
+        state.persist();
+        true
     }
 
-    /// Notices the links that someone has changed.
-    pub(super) fn read_links(&mut self) {
-        self.disk.links_read_at = clock::since_boot();
-        let is_changed = |agent: &Self, slot: &Slot| {
-            let target = match agent.store.live_folder(slot).read_link() {
-                // A link that cannot be read has not been deleted.
-                Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => return false,
-                target => target.ok(),
-            };
-            target.as_ref().map(|target| target.as_os_str())
-                != agent.world.view(slot).stored.current.as_ref().map(AsRef::as_ref)
-        };
-        for slot in self.world.stored_slots.keys().cloned().collect::<Vec<_>>() {
-            // What is still different then is only spelt otherwise, as an absolute path that no container can follow.
-            if is_changed(self, &slot)
-                && reload_slot(self, &slot).is_ok()
-                && is_changed(self, &slot)
-                && let Some(live) = self.world.view(&slot).stored.live()
-            {
-                let written = self.store.activate(live);
-                self.disk.note("writing a link", &written);
+    pub fn read_links(&mut self, state: &mut DeviceState) {
+        self.links_due = clock::since_boot() + Self::PACE.as_millis() as u64;
+        let changed = state.world().stored_slots.keys().filter(|slot| link_has_changed(state, slot));
+        for slot in changed.cloned().collect::<Vec<_>>() {
+            // What still differs then is only spelt otherwise, as by an absolute path that no container can follow.
+            let is_misspelt = reload_slot(state, &slot).is_ok() && link_has_changed(state, &slot);
+            if let Some(live) = state.world().view(&slot).stored.live().filter(|_| is_misspelt) {
+                state.note(Concern::Link, state.store().activate(live).err().as_ref());
             }
         }
     }
 
-    fn doubt_changed_plans(&mut self) {
-        let (before, mut changed) = (std::mem::take(&mut self.disk.plans), Vec::new());
-        for (slot, stored) in &self.world.stored_slots {
+    fn doubt_changed_plans(&mut self, state: &mut DeviceState) {
+        let (before, mut changed) = (std::mem::take(&mut self.plans), Vec::new());
+        for (slot, stored) in &state.world().stored_slots {
             let Some(live) = stored.live().filter(|live| !live.damaged) else { continue };
-            let (key, stamp) = ((slot.clone(), live.id()), self.store.plan_stamp(slot));
+            let (key, stamp) = ((slot.clone(), live.id()), state.store().plan_stamp(slot));
             if stamp.is_none()
-                || before.get(&key).map_or_else(|| self.store.looks_touched(live), |before| *before != stamp)
+                || before
+                    .get(&key)
+                    .map_or_else(|| state.store().looks_touched(live), |before| *before != stamp)
             {
-                self.world.audited.remove(&key);
-                changed.push(slot.clone());
+                changed.push(key.clone());
             }
-            self.disk.plans.insert(key, stamp);
+            self.plans.insert(key, stamp);
         }
-        // The link or the whole folder may be gone.
-        for slot in changed {
-            let _ = reload_slot(self, &slot);
+        for key in changed {
+            state.world_mut().audited.remove(&key);
+            // The whole folder may be gone.
+            let _ = reload_slot(state, &key.0);
         }
     }
 }

@@ -11,10 +11,8 @@ pub fn last(config: &Config, model: &Name) -> Result<Vec<Log>> {
     let (store, mut logs) = (Store::at(&config.state_dir), Vec::new());
     for (runtime, kind) in config.runtimes.keys().flat_map(|runtime| [(runtime, "build"), (runtime, "test")])
     {
-        match text::read(
-            &store.log_path(&Slot { model: model.clone(), runtime: runtime.clone() }, kind),
-            SIZE_LIMIT,
-        ) {
+        let slot = Slot { model: model.clone(), runtime: runtime.clone() };
+        match text::read(&store.log_path(&slot, kind), SIZE_LIMIT) {
             Ok(text) => logs.push(Log { runtime: runtime.clone(), kind: kind.into(), text }),
             Err(error) if error.code == Code::FileMissing => {}
             Err(error) => return Err(error),

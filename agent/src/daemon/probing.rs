@@ -1,16 +1,18 @@
 //! Keeps what is known about each runtime current.
 
-use super::{Agent, Event};
+use super::event::{self, Event, Events};
+use super::state::DeviceState;
 use crate::base::control::Control;
 use crate::base::{Name, Span, clock, document::Document, durable};
 use crate::builder::probe::Prober;
 use crate::config::Config;
 use crate::runtime::probe::Probe;
 use crate::store::Store;
+use crate::{reconcile::Host, records::HistoryEvent};
 use nix::unistd::{AccessFlags, access, geteuid};
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 const LONGEST_PAUSE_AFTER_FAILURE: Span = Span::minutes(30);
 
@@ -24,7 +26,9 @@ pub(super) enum Occasion {
     Suspicion,
 }
 
+/// The checks of runtimes that are under way, and when the next is due.
 pub(super) struct Probing {
+    events: Events,
     checking: BTreeMap<Name, Arc<Control>>,
     /// A runtime came under suspicion during a check, which may have missed the change.
     doubted: bool,
@@ -33,8 +37,9 @@ pub(super) struct Probing {
 }
 
 impl Probing {
-    pub fn new() -> Self {
-        Self { checking: BTreeMap::new(), doubted: false, started_at: clock::since_boot(), checked_at: None }
+    pub fn new(events: Events) -> Self {
+        let (checking, doubted, checked_at) = Default::default();
+        Self { events, checking, doubted, started_at: clock::since_boot(), checked_at }
     }
 
     pub fn is_busy(&self) -> bool {
@@ -53,8 +58,67 @@ impl Probing {
         self.checking.values().for_each(|control| control.cancel());
     }
 
-    pub fn next_check_in(&self, config: &Config) -> Option<Span> {
-        Some(Span((self.checked_at? + config.check_runtimes_every.0).saturating_sub(clock::since_boot())))
+    pub fn next_check_in(&self, state: &DeviceState) -> Option<Duration> {
+        let due = self.checked_at? + state.config().check_runtimes_every.0;
+        Some(Duration::from_millis(due.saturating_sub(clock::since_boot())))
+    }
+
+    pub fn check_if_due(&mut self, state: &DeviceState) {
+        if self.next_check_in(state) == Some(Duration::ZERO) {
+            self.check(state, Occasion::Routine);
+        }
+    }
+
+    pub fn check(&mut self, state: &DeviceState, occasion: Occasion) {
+        let now = clock::since_boot();
+        self.checked_at = Some(now);
+        let watched_since = self.started_at;
+        // A GPU that comes up late is noticed soon, and a runtime that stays broken is asked seldom.
+        let pause = ((now - watched_since) / 2).min(LONGEST_PAUSE_AFTER_FAILURE.0);
+        let retry_before = if occasion == Occasion::Routine { now - pause } else { now };
+        for (name, runtime) in state.config().runtimes.clone() {
+            if self.is_checking(&name) {
+                self.doubted |= occasion == Occasion::Suspicion;
+                continue;
+            }
+            let control = self.checking.entry(name.clone()).or_default().clone();
+            let (config, store) = (state.config().clone(), state.store().clone());
+            let known = state.world().probes.get(&name).cloned();
+            event::spawn(&self.events, move || {
+                let prober = Prober { config: &config, runtime: &runtime, control: &control };
+                let holds = |known: &Probe| {
+                    occasion != Occasion::Suspicion
+                        && (known.facts.is_ok() || known.since_boot_ms > retry_before)
+                        && prober.still_holds(known, watched_since)
+                };
+                let probe = current(&prober, &name, known, holds, &store);
+                Event::Probed(name, probe.into())
+            });
+        }
+    }
+
+    pub fn probed(&mut self, state: &mut DeviceState, runtime: Name, probe: Probe) {
+        self.forget(&runtime);
+        let before = state.world().probes.get(&runtime).cloned();
+        if before.as_ref() != Some(&probe) {
+            state.world_mut().probes.insert(runtime.clone(), probe.clone());
+        }
+        if before.as_ref().map(|before| &before.facts) != Some(&probe.facts) {
+            let found = probe.facts.map_or_else(|error| error.message, |facts| facts.class.name());
+            state.adopt_wishes();
+            match before {
+                Some(_) => state.record(
+                    None,
+                    None,
+                    HistoryEvent::RuntimeChanged,
+                    format!("{runtime} is now {found}"),
+                ),
+                None => tracing::info!("runtime {runtime}: {found}"),
+            }
+        }
+        if !self.is_busy() && std::mem::take(&mut self.doubted) {
+            self.check(state, Occasion::Suspicion);
+        }
     }
 }
 
@@ -103,54 +167,4 @@ pub fn probe_all(config: &Config) -> BTreeMap<Name, Probe> {
         )
     };
     config.runtimes.iter().map(probe).collect()
-}
-
-impl Agent {
-    pub(super) fn check_runtimes(&mut self, occasion: Occasion) {
-        let now = clock::since_boot();
-        self.probing.checked_at = Some(now);
-        let watched_since = self.probing.started_at;
-        // A GPU that comes up late is noticed soon, and a runtime that stays broken is asked seldom.
-        let pause = ((now - watched_since) / 2).min(LONGEST_PAUSE_AFTER_FAILURE.0);
-        let retry_before = if occasion == Occasion::Routine { now - pause } else { now };
-        for (name, runtime) in self.world.config.runtimes.clone() {
-            if self.probing.is_checking(&name) {
-                self.probing.doubted |= occasion == Occasion::Suspicion;
-                continue;
-            }
-            let control = self.probing.checking.entry(name.clone()).or_default().clone();
-            let (config, store) = (self.world.config.clone(), self.store.clone());
-            let known = self.world.probes.get(&name).cloned();
-            self.spawn(move || {
-                let prober = Prober { config: &config, runtime: &runtime, control: &control };
-                let holds = |known: &Probe| {
-                    occasion != Occasion::Suspicion
-                        && (known.facts.is_ok() || known.since_boot_ms > retry_before)
-                        && prober.still_holds(known, watched_since)
-                };
-                let probe = current(&prober, &name, known, holds, &store);
-                Event::Probed(name, probe.into())
-            });
-        }
-    }
-
-    pub(super) fn probed(&mut self, runtime: Name, probe: Probe) {
-        self.probing.forget(&runtime);
-        let before = self.world.probes.insert(runtime.clone(), probe.clone());
-        self.stale |= before.as_ref() != Some(&probe);
-        if before.as_ref().map(|before| &before.facts) != Some(&probe.facts) {
-            let found = probe.facts.map_or_else(|error| error.message, |facts| facts.class.name());
-            self.adopt_wishes();
-            match before {
-                Some(_) => self.record(None, None, "runtime_changed", format!("{runtime} is now {found}")),
-                None => tracing::info!("runtime {runtime}: {found}"),
-            }
-        }
-        if !self.probing.is_busy() && std::mem::take(&mut self.probing.doubted) {
-            self.check_runtimes(Occasion::Suspicion);
-        }
-        for (request, answer) in std::mem::take(&mut self.parked) {
-            self.answer_or_park(request, answer);
-        }
-    }
 }

@@ -3,9 +3,7 @@
 use crate::base::{AtPath, FileRef, Result};
 use crate::config::Config;
 use crate::model::plan::PlanFile;
-use crate::records::Engine;
-use crate::records::PLAN;
-use crate::records::engine::Outcome;
+use crate::records::{Engine, PLAN, engine::Outcome};
 use crate::release::{Prebuilt, supplement::Export};
 use crate::store::Store;
 

@@ -5,8 +5,7 @@ use crate::base::{Digest, Name};
 use crate::protocol::desired::{Accepted, Desired};
 use crate::protocol::orders::Order;
 use crate::protocol::selector::Candidate;
-use crate::records::Slot;
-use crate::records::ledger::Rejection;
+
 use std::collections::BTreeSet;
 
 impl World {
@@ -28,33 +27,20 @@ impl World {
             let candidate =
                 Candidate { id: device, labels: &config.labels, classes: classes.unwrap_or_default() };
             match held().rev().find_map(|desired| desired.target_for(&model, &candidate)) {
-                Some(target) => self
-                    .ledger
-                    .models
-                    .entry(model.clone())
-                    .or_default()
-                    .change(|entry| entry.fleet = Some(target.to_wish())),
+                Some(target) => self.change_model(&model, |entry| entry.fleet = Some(target.to_wish())),
                 None if documents[0].is_some() => self.stop_pursuing(&model, &withdrawn),
                 None => {}
             }
             if is_probed {
                 self.leave_withdrawn(&model, &withdrawn);
                 for (index, accepted) in documents.iter().enumerate() {
-                    let orders = accepted
-                        .iter()
-                        .flat_map(|accepted| self.take_orders(&model, &accepted.desired, index));
+                    let orders =
+                        accepted.iter().flat_map(|held| self.take_orders(&model, &held.desired, index));
                     due.extend(orders.map(|order| (model.clone(), order)));
                 }
             }
         }
         due
-    }
-
-    fn slots_for(&self, model: &Name) -> Vec<Slot> {
-        self.config
-            .runtimes_for(model)
-            .map(|runtime| Slot { model: model.clone(), runtime: runtime.clone() })
-            .collect()
     }
 
     /// `None` until every runtime has been probed. A broken one keeps its live engine's class, so that a
@@ -92,8 +78,8 @@ impl World {
                 && view.entry.rejection_of(&live.id()).is_none()
             {
                 let error = error!(RolledBack, "version {} was withdrawn by the operator", live.version);
-                let rejection = Rejection { engine: live.id(), release: live.release, error };
-                self.entry_mut(&slot).reject(rejection);
+                let live = live.clone();
+                self.entry_mut(&slot).reject_engine(&live, error);
             }
         }
     }

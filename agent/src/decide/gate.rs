@@ -10,12 +10,14 @@ use jiff::ZonedDateTime;
 /// A wait that ends within this long is one that `sync` and `install` sit out.
 pub const SHORT_WAIT: Span = Span::seconds(5);
 
+/// The time, as a decision is given it.
 pub struct Now {
     pub moment: Moment,
     /// Only from a synchronised clock.
     pub local: Option<ZonedDateTime>,
 }
 
+/// Whether a task may start now.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Admission {
     Start {

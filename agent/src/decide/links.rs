@@ -2,7 +2,7 @@
 
 use super::{View, World};
 use crate::records::ledger::Wish;
-use crate::records::{Engine, Slot};
+use crate::records::{Engine, Slot, TaskKind};
 
 impl World {
     /// Brings a ledger that was just read into line with the links that Stoker itself has switched.
@@ -19,7 +19,7 @@ impl World {
                 // Without a record, the order of building is the best guess at the order of serving.
                 entry.lineage = stored.engines.iter().map(|engine| engine.id()).collect();
             }
-            if is_guess || went_back || entry.has_begun("switch") {
+            if is_guess || went_back || entry.has_begun(TaskKind::Switch) {
                 entry.follow_link(stored.current.as_ref());
             }
         }
@@ -32,21 +32,14 @@ impl World {
         for slot in self.stored_slots.keys().cloned().collect::<Vec<_>>() {
             let view = self.view(&slot);
             let Some(live) = view.stored.live().filter(|_| view.link_is_astray()).cloned() else { continue };
-            if view.has_served() && (view.entry.has_begun("switch") || view.entry.has_begun("rollback")) {
+            if view.has_served()
+                && (view.entry.has_begun(TaskKind::Switch) || view.entry.has_begun(TaskKind::Rollback))
+            {
                 self.entry_mut(&slot).follow_link(Some(&live.id()));
             } else if view.has_passed(&live) && view.obstacle(&live).is_none() {
-                let (is_wished, has_apps) = (view.wish_for(live.release).is_some(), !view.apps().is_empty());
-                let wish = Wish {
-                    release: Some(live.release),
-                    version: Some(live.version.clone()),
-                    ..Wish::default()
-                };
-                if !is_wished {
-                    self.ledger
-                        .models
-                        .entry(slot.model.clone())
-                        .or_default()
-                        .change(|model| model.local = Some(wish));
+                let has_apps = !view.apps().is_empty();
+                if view.wish_for(live.release).is_none() {
+                    self.change_model(&slot.model, |model| model.local = Some(Wish::of(&live)));
                 }
                 let entry = self.entry_mut(&slot);
                 entry.forgive();

@@ -4,7 +4,7 @@
 //! `View::decide` picks a slot's next step, `gate` says whether it may start now, and `retry` how often.
 
 mod adopt;
-mod assignment;
+
 pub mod gate;
 mod links;
 mod pursue;
@@ -16,7 +16,6 @@ mod task;
 mod tests;
 mod world;
 
-pub use assignment::{Assignment, open_document};
 pub use task::{Plan, Step, Task};
 pub use world::{View, World};
 

@@ -4,11 +4,9 @@ use super::{Plan, Step, Task, View};
 use crate::base::{Digest, Error, FileRef, Version};
 use crate::config::{BuildPolicy, StopFor};
 use crate::model::{plan::Flavour, tensor::Interface};
-use crate::records::Engine;
-use crate::records::engine::Outcome;
+use crate::records::{Engine, engine::Outcome};
 use crate::release::features::Feature;
-use crate::release::support;
-use crate::release::{Manifest, Prebuilt, Supplement, Variant, samples::Sample};
+use crate::release::{Manifest, Prebuilt, Supplement, Variant, samples::Sample, support};
 use crate::runtime::fit::{Fit, Verdict};
 use crate::runtime::{Class, Facts};
 
@@ -88,11 +86,8 @@ impl<'a> Pursuit<'a> {
     }
 
     fn fault_of<'e>(&'e self, engine: &'e Engine) -> Option<&'e Error> {
-        engine.failure_under(self.facts).or(self
-            .view
-            .entry
-            .rejection_of(&engine.id())
-            .map(|rejection| &rejection.error))
+        let rejection = self.view.entry.rejection_of(&engine.id());
+        engine.failure_under(self.facts).or(rejection.map(|rejection| &rejection.error))
     }
 
     fn variant(&self) -> Option<&'a Variant> {
@@ -265,11 +260,8 @@ impl<'a> Pursuit<'a> {
 
     fn all_plans(&self) -> impl Iterator<Item = (&'a Prebuilt, Fit)> {
         let class = &self.facts.class;
-        let plans = self
-            .manifest
-            .plans
-            .iter()
-            .chain(self.supplements().filter_map(|supplement| supplement.plan.as_ref()));
+        let added = self.supplements().filter_map(|supplement| supplement.plan.as_ref());
+        let plans = self.manifest.plans.iter().chain(added);
         plans.map(|plan| (plan, plan.fit(class)))
     }
 

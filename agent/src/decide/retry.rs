@@ -63,7 +63,7 @@ impl Attempts {
                 BuilderCrashed,
                 "the {} step was begun {} times and never finished; the board may be losing power or freezing. \
                  `stoker retry` tries again",
-                task.verb(),
+                task.kind(),
                 self.count
             );
             self.given_up = true;

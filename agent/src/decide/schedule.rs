@@ -5,6 +5,7 @@ use super::{Step, Task, View, World};
 use crate::records::Slot;
 use std::collections::BTreeMap;
 
+/// The next step of each slot.
 pub type Steps = BTreeMap<Slot, Step>;
 
 #[derive(PartialEq)]

@@ -1,9 +1,10 @@
 //! The steps that deciding can come to.
 
 use crate::base::{Digest, Error, FileRef, Name};
-use crate::release::Prebuilt;
+use crate::{records::TaskKind, release::Prebuilt};
 use serde::Serialize;
 
+/// What comes next for one slot.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     Do(Task),
@@ -67,6 +68,7 @@ pub enum Task {
     Remove,
 }
 
+/// A plan that needs no build.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum Plan {
     Prebuilt(Box<Prebuilt>),
@@ -91,24 +93,24 @@ impl Task {
     }
 
     pub fn uses_network(&self) -> bool {
-        matches!(self, Self::FetchRelease { .. } | Self::FetchSupplement { .. } | Self::Fetch { .. })
+        self.kind() == TaskKind::Fetch
     }
 
     pub fn uses_gpu(&self) -> bool {
         matches!(self, Self::Build { .. } | Self::Test { .. })
     }
 
-    pub fn verb(&self) -> &'static str {
+    pub fn kind(&self) -> TaskKind {
         match self {
-            Self::FetchRelease { .. } | Self::FetchSupplement { .. } | Self::Fetch { .. } => "fetch",
-            Self::Build { .. } => "build",
-            Self::Place { .. } => "place",
-            Self::Audit { .. } => "audit",
-            Self::Test { .. } => "test",
-            Self::Switch { .. } => "switch",
-            Self::Revert { .. } => "rollback",
-            Self::Announce { .. } => "confirm",
-            Self::Remove => "remove",
+            Self::FetchRelease { .. } | Self::FetchSupplement { .. } | Self::Fetch { .. } => TaskKind::Fetch,
+            Self::Build { .. } => TaskKind::Build,
+            Self::Place { .. } => TaskKind::Place,
+            Self::Audit { .. } => TaskKind::Audit,
+            Self::Test { .. } => TaskKind::Test,
+            Self::Switch { .. } => TaskKind::Switch,
+            Self::Revert { .. } => TaskKind::Rollback,
+            Self::Announce { .. } => TaskKind::Confirm,
+            Self::Remove => TaskKind::Remove,
         }
     }
 }

@@ -4,13 +4,14 @@ use super::{Step, Task};
 use crate::base::{Digest, Error, Name};
 use crate::config::{App, Config};
 use crate::records::engine::Outcome;
-use crate::records::ledger::{Attempts, SlotEntry, Wish};
+use crate::records::ledger::{Attempts, ModelEntry, SlotEntry, Wish};
 use crate::records::{Engine, Ledger, Slot, StoredSlot};
 use crate::release::{Manifest, Supplement};
 use crate::runtime::{Facts, probe::Probe};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
+/// All that is known on this device.
 #[derive(Clone, Default)]
 pub struct World {
     pub config: Arc<Config>,
@@ -24,6 +25,7 @@ pub struct World {
     pub audited: BTreeSet<(Slot, String)>,
 }
 
+/// The part of the `World` that concerns one slot.
 pub struct View<'a> {
     pub world: &'a World,
     pub slot: &'a Slot,
@@ -35,13 +37,18 @@ pub struct View<'a> {
 
 impl World {
     pub fn slots(&self) -> BTreeSet<Slot> {
-        let wished =
-            self.ledger.models.iter().filter(|(_, entry)| entry.wish().is_some()).flat_map(|(model, _)| {
-                self.config
-                    .runtimes_for(model)
-                    .map(|runtime| Slot { model: model.clone(), runtime: runtime.clone() })
-            });
-        wished.chain(self.stored_slots.keys().cloned()).collect()
+        let wished = self.ledger.models.iter().filter(|(_, entry)| entry.wish().is_some());
+        wished.flat_map(|(model, _)| self.slots_for(model)).chain(self.stored_slots.keys().cloned()).collect()
+    }
+
+    /// One for each runtime that the config has for the model.
+    pub(super) fn slots_for(&self, model: &Name) -> Vec<Slot> {
+        let slot = |runtime: &Name| Slot { model: model.clone(), runtime: runtime.clone() };
+        self.config.runtimes_for(model).map(slot).collect()
+    }
+
+    pub(crate) fn change_model(&mut self, model: &Name, change: impl FnOnce(&mut ModelEntry)) {
+        self.ledger.models.entry(model.clone()).or_default().change(change);
     }
 
     pub fn view<'a>(&'a self, slot: &'a Slot) -> View<'a> {
@@ -58,13 +65,8 @@ impl World {
     }
 
     pub fn entry_mut(&mut self, slot: &Slot) -> &mut SlotEntry {
-        self.ledger
-            .models
-            .entry(slot.model.clone())
-            .or_default()
-            .runtimes
-            .entry(slot.runtime.clone())
-            .or_default()
+        let model = self.ledger.models.entry(slot.model.clone()).or_default();
+        model.runtimes.entry(slot.runtime.clone()).or_default()
     }
 }
 
@@ -163,7 +165,7 @@ impl<'a> View<'a> {
             true => Digest::of_json(&(task, self.wish.map(|wish| &wish.sources))),
             false => Digest::of_json(&(task, self.probe.map(|probe| probe.stamp), self.facts())),
         };
-        format!("{}-{}", task.verb(), circumstances.short())
+        format!("{}-{}", task.kind(), circumstances.short())
     }
 
     pub fn attempts(&self, task: &Task) -> Option<&'a Attempts> {

@@ -9,6 +9,7 @@ const SAMPLE_EVERY_MS: u64 = 250;
 const SEARCH_EVERY_MS: u64 = 1000;
 const AVERAGE_OVER_SAMPLES: usize = 8;
 
+/// Measures the CPU load that is not Stoker's own.
 pub struct CpuMeter {
     work_folder: PathBuf,
     system: Option<System>,

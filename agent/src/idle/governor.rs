@@ -14,6 +14,7 @@ const GLANCE_SELDOM_MS: u64 = 10_000;
 const LISTEN_FOR_MS: u64 = 160;
 const LISTEN_AGAIN_FOR_MS: u64 = 1000;
 
+/// One look at the GPU while a builder exists.
 #[derive(Clone, Copy, Debug)]
 pub struct GpuSample {
     pub percent: f64,
@@ -24,6 +25,7 @@ pub struct GpuSample {
     pub settles_at_worst_ms: Option<u64>,
 }
 
+/// What a governor is told at each look.
 #[derive(Clone, Debug, Default)]
 pub struct Observation {
     pub now: u64,
@@ -37,6 +39,7 @@ pub struct Observation {
     pub quiet: bool,
 }
 
+/// How long a stopped builder waits for the app's load to show.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Listen {
     /// Ends at the first low reading, which with NVML is the mean of a whole period.
@@ -46,6 +49,7 @@ pub enum Listen {
     Again,
 }
 
+/// Whether the builder runs, and if not, why.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Phase {
     Running {
@@ -62,6 +66,7 @@ pub enum Phase {
     Held(String),
 }
 
+/// Decides when one builder pauses.
 pub struct Governor {
     pub phase: Phase,
     pub contended: bool,

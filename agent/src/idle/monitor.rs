@@ -44,6 +44,7 @@ impl Watch {
     }
 }
 
+/// The board's sensors, and their recent readings.
 pub struct Monitor {
     config: Arc<Config>,
     files: SystemFiles,

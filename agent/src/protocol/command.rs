@@ -69,6 +69,7 @@ pub enum Request {
     Identity,
 }
 
+/// The order to install a release whose files the agent has, or can fetch.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Installation {
     pub model: Name,
@@ -101,6 +102,7 @@ impl Request {
     }
 }
 
+/// The agent's answer to a `Request`.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reply {

@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-keywords!(State {
+keywords!(
+    /// How far a model has come on one runtime.
+    State {
     Waiting = "waiting", Fetching = "fetching", Building = "building", Paused = "paused", Testing = "testing",
     Staged = "staged", Switching = "switching", Confirming = "confirming", Installed = "installed", Serving = "serving",
     Retrying = "retrying", Failed = "failed", Unloadable = "unloadable", Removed = "removed", Retired = "retired";
@@ -15,6 +17,7 @@ keywords!(State {
     Other
 });
 
+/// The whole device, as `stoker status` shows it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
     pub daemon: bool,
@@ -22,7 +25,7 @@ pub struct Status {
     pub broker: Option<Broker>,
     pub generation: Option<u64>,
     pub refused: Option<Error>,
-    /// A fork, or another device with this id.
+    /// What is amiss, and is no one model's failure.
     pub warnings: Vec<Error>,
     /// Each hold, and the seconds that it has left.
     pub holds: BTreeMap<Name, u64>,
@@ -31,12 +34,21 @@ pub struct Status {
     pub busy: bool,
 }
 
+impl Status {
+    /// One entry for each runtime that the model is on.
+    pub(crate) fn of<'a>(&'a self, model: &'a Name) -> impl Iterator<Item = &'a ModelStatus> {
+        self.models.iter().filter(move |entry| entry.name == *model)
+    }
+}
+
+/// The state of the link to the broker.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Broker {
     pub connected: bool,
     pub error: Option<Error>,
 }
 
+/// One model on one runtime.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ModelStatus {
     pub name: Name,
@@ -79,6 +91,7 @@ impl ModelStatus {
     }
 }
 
+/// The output of the last build or test on one runtime.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Log {
     pub runtime: Name,

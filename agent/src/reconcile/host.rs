@@ -4,7 +4,7 @@ use crate::base::document::Document;
 use crate::base::{Digest, Name, Result};
 use crate::decide::World;
 use crate::decide::gate::Now;
-use crate::records::{Engine, Slot, StoredSlot};
+use crate::records::{Engine, HistoryEvent, Slot, StoredSlot};
 
 /// The daemon answers from the state folder and the clocks, and the simulation from memory, so both
 /// make the same changes in the same order.
@@ -16,7 +16,7 @@ pub trait Host {
     /// Calls `orders::follow_fleet` with the desired state that is in force.
     fn adopt_wishes(&mut self);
     /// Adds to the history.
-    fn record(&mut self, slot: Option<&Slot>, version: Option<&Name>, event: &str, detail: String);
+    fn record(&mut self, slot: Option<&Slot>, version: Option<&Name>, event: HistoryEvent, detail: String);
     fn save_ledger(&mut self) -> Result<()>;
     /// For steps that a full disk must not stop.
     fn save_ledger_if_possible(&mut self);

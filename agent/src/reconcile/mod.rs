@@ -1,9 +1,11 @@
 //! Carries decisions, orders and the outcomes of jobs out: changes the `World`, and stores that through a `Host`.
 
+mod assignment;
 mod host;
 pub mod orders;
 pub mod outcomes;
 pub mod schedule;
 mod switching;
 
+pub use assignment::{Assignment, open_document};
 pub use host::Host;

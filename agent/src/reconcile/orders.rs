@@ -1,8 +1,6 @@
 //! What an order changes, from the device or from the fleet. Deciding does the rest.
 
-use super::Host;
-use super::outcomes::amend;
-use super::switching::sound_fallback;
+use super::{Host, outcomes::amend, switching::sound_fallback};
 use crate::base::document::Document;
 use crate::base::{Digest, Name, Result, Span};
 use crate::config::BuildPolicy;
@@ -10,9 +8,7 @@ use crate::protocol::command::{Installation, Request};
 use crate::protocol::desired::Accepted;
 use crate::protocol::orders::Order;
 use crate::protocol::status::unknown_model;
-use crate::records::Slot;
-use crate::records::Sources;
-use crate::records::ledger::{Rejection, Wish};
+use crate::records::{HistoryEvent, Slot, Sources, ledger::Wish};
 use crate::release::keys::{Signed, TrustedKeys};
 use crate::release::{Manifest, Supplement};
 
@@ -35,11 +31,11 @@ pub fn obey(host: &mut impl Host, keys: &TrustedKeys, order: Request) -> Result<
         }
         Request::Remove { model } => {
             slots_of(host, &model)?;
-            pin(host, &model, Some(Wish::default()));
+            set_override(host, &model, Some(Wish::default()));
         }
         Request::Unpin { model } => {
             forgive(host, &model, false)?;
-            pin(host, &model, None);
+            set_override(host, &model, None);
         }
         Request::Hold { name, milliseconds } => hold(host, name, Span(milliseconds))?,
         Request::Release { name } => {
@@ -54,12 +50,13 @@ pub fn obey(host: &mut impl Host, keys: &TrustedKeys, order: Request) -> Result<
 pub fn follow_fleet(host: &mut impl Host, documents: &[Option<Accepted>; 2], device: &Name) {
     for (model, order) in host.world_mut().adopt(documents, device) {
         let refusal = obey_fleet(host, &model, order).err().map(|error| format!(" was refused: {error}"));
-        host.record(None, None, "order", format!("{order} of {model}{}", refusal.unwrap_or_default()));
+        let detail = format!("{order} of {model}{}", refusal.unwrap_or_default());
+        host.record(None, None, HistoryEvent::Order, detail);
     }
 }
 
 fn obey_fleet(host: &mut impl Host, model: &Name, order: Order) -> Result<()> {
-    for slot in host.world().slots().iter().filter(|slot| slot.model == *model) {
+    for slot in &slots_of(host, model).unwrap_or_default() {
         let view = host.world().view(slot);
         let (wanted, is_live) = (view.wanted(), view.wanted() == view.stored.live().map(|live| live.release));
         let entry = host.world_mut().entry_mut(slot);
@@ -94,15 +91,15 @@ fn slots_of(host: &impl Host, model: &Name) -> Result<Vec<Slot>> {
     if slots.is_empty() { Err(unknown_model(model)) } else { Ok(slots) }
 }
 
-fn pin(host: &mut impl Host, model: &Name, wish: Option<Wish>) {
-    host.world_mut().ledger.models.entry(model.clone()).or_default().change(|entry| entry.local = wish);
+/// `None` follows the fleet again.
+fn set_override(host: &mut impl Host, model: &Name, wish: Option<Wish>) {
+    host.world_mut().change_model(model, |entry| entry.local = wish);
 }
 
 fn forgive(host: &mut impl Host, model: &Name, hurry: bool) -> Result<()> {
     for slot in slots_of(host, model)? {
-        let view = host.world().view(&slot);
-        let failed = view.failed_engines();
-        for id in failed.map(|engine| engine.id()).collect::<Vec<_>>() {
+        let failed: Vec<_> = host.world().view(&slot).failed_engines().map(|engine| engine.id()).collect();
+        for id in failed {
             amend(host, &slot, &id, |engine| engine.test = None)?;
         }
         let entry = host.world_mut().entry_mut(&slot);
@@ -157,31 +154,26 @@ fn install(host: &mut impl Host, keys: &TrustedKeys, installation: Installation)
     }
     let id = host.accept::<Manifest>(&text)?;
     host.world_mut().releases.insert(id, manifest);
-    pin(host, &model, Some(wish));
+    set_override(host, &model, Some(wish));
     forgive(host, &model, now)
 }
 
 fn refuse_reused_version(host: &impl Host, model: &Name, manifest: &Manifest) -> Result<()> {
-    let engines = host
-        .world()
-        .stored_slots
-        .iter()
-        .filter(|(slot, _)| slot.model == *model)
-        .flat_map(|(_, stored)| &stored.engines);
+    let version = &manifest.version;
+    let engines = host.world().stored_slots.values().flat_map(|stored| &stored.engines);
     let mut namesakes = engines
-        .filter(|engine| engine.version == manifest.version)
+        .filter(|engine| engine.model == *model && engine.version == *version)
         .filter_map(|engine| host.world().releases.get(&engine.release));
     if namesakes.any(|earlier| earlier.model_files() != manifest.model_files()) {
         fail!(
             VersionConflict,
-            "version {} of {model} is here already with other bytes; give this one a new version",
-            manifest.version
+            "version {version} of {model} is here already with other bytes; give this one a new version"
         );
     }
     Ok(())
 }
 
-/// Pins the earlier release and rejects what is live. Deciding does the rest.
+/// Makes the earlier release a local override, and rejects what is live. Deciding does the rest.
 fn roll_back(host: &mut impl Host, model: &Name, runtime: Option<Name>) -> Result<()> {
     let slots = slots_of(host, model)?;
     let runtime = runtime.or_else(|| host.world().config.main_runtime(model));
@@ -193,30 +185,18 @@ fn roll_back(host: &mut impl Host, model: &Name, runtime: Option<Name>) -> Resul
         let obstacle = view.earlier_engines().find_map(|earlier| {
             Some(view.obstacle(earlier)?.about(format!("version {} cannot load", earlier.version)))
         });
-        fail!(
-            NoPreviousEngine,
-            "{model} has no earlier engine to go back to{}",
-            obstacle.map(|why| format!(": {why}")).unwrap_or_default()
-        );
+        let why = obstacle.map(|why| format!(": {why}")).unwrap_or_default();
+        fail!(NoPreviousEngine, "{model} has no earlier engine to go back to{why}");
     };
     for slot in &slots {
         let view = host.world().view(slot);
-        let goes_back =
-            slot == leading || view.fallback().is_some_and(|other| other.release == fallback.release);
-        if let Some(live) = view
-            .stored
-            .live()
-            .filter(|live| goes_back && (slot == leading || live.release != fallback.release))
-        {
+        let Some(live) = view.stored.live().cloned() else { continue };
+        let can_follow = view.fallback().is_some_and(|other| other.release == fallback.release);
+        if slot == leading || (can_follow && live.release != fallback.release) {
             let error = error!(RolledBack, "version {} was rolled back on this device", live.version);
-            let rejection = Rejection { engine: live.id(), release: live.release, error };
-            host.world_mut().entry_mut(slot).reject(rejection);
+            host.world_mut().entry_mut(slot).reject_engine(&live, error);
         }
     }
-    pin(
-        host,
-        model,
-        Some(Wish { release: Some(fallback.release), version: Some(fallback.version), ..Wish::default() }),
-    );
+    set_override(host, model, Some(Wish::of(&fallback)));
     Ok(())
 }

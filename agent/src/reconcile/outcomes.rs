@@ -5,16 +5,17 @@ use crate::base::{Bytes, Code, Digest, Error, Result, text};
 use crate::decide::{Task, retry};
 use crate::fetch::Setback;
 use crate::records::engine::{Outcome, TestRecord};
-use crate::records::ledger::{Announcement, Rejection};
-use crate::records::{Engine, Slot};
+use crate::records::ledger::Announcement;
+use crate::records::{Engine, HistoryEvent, Slot};
 use crate::release::{Manifest, Supplement};
 
+/// What a job has achieved.
 pub enum Done {
     Release(Digest, Manifest),
     Supplement(Digest, Supplement),
     Fetched,
     /// With the history's word for how it came.
-    Stored(Box<Engine>, &'static str),
+    Stored(Box<Engine>, HistoryEvent),
     Audited {
         engine: String,
         intact: bool,
@@ -56,7 +57,6 @@ pub(super) fn task_succeeded(host: &mut impl Host, slot: &Slot, task: &Task, key
 
 pub fn reload_slot(host: &mut impl Host, slot: &Slot) -> Result<()> {
     let stored = host.load_slot(slot)?;
-
     host.world_mut().stored_slots.insert(slot.clone(), stored);
     Ok(())
 }
@@ -73,13 +73,13 @@ pub(super) fn amend(
     reload_slot(host, slot)
 }
 
-fn record_about(host: &mut impl Host, slot: &Slot, id: &str, event: &str, detail: String) {
+fn record_about(host: &mut impl Host, slot: &Slot, id: &str, event: HistoryEvent, detail: String) {
     let version = host.world().view(slot).stored.get(id).map(|engine| engine.version.clone());
     host.record(Some(slot), version.as_ref(), event, detail);
 }
 
 pub(super) fn mark_damaged(host: &mut impl Host, slot: &Slot, id: &str) -> Result<()> {
-    record_about(host, slot, id, "damaged", "one of its files no longer has its hash".into());
+    record_about(host, slot, id, HistoryEvent::Damaged, "one of its files no longer has its hash".into());
     let mark = |engine: &mut Engine| {
         engine.damaged = true;
         // A test that it failed says nothing against building it again.
@@ -88,13 +88,8 @@ pub(super) fn mark_damaged(host: &mut impl Host, slot: &Slot, id: &str) -> Resul
     match amend(host, slot, id, mark) {
         // A full disk must not keep it live. The next audit writes the record.
         Err(error) if error.code.is_disk_fault() => {
-            let engines = host
-                .world_mut()
-                .stored_slots
-                .get_mut(slot)
-                .into_iter()
-                .flat_map(|stored| &mut stored.engines);
-            engines.filter(|engine| engine.id() == id).for_each(mark);
+            let stored = host.world_mut().stored_slots.entry(slot.clone()).or_default();
+            stored.engines.iter_mut().filter(|engine| engine.id() == id).for_each(mark);
             Ok(())
         }
         amended => amended,
@@ -109,13 +104,9 @@ fn take_in(host: &mut impl Host, slot: &Slot, done: Done) -> Result<()> {
         Done::Stored(engine, event) => {
             reload_slot(host, slot)?;
             host.world_mut().audited.insert((slot.clone(), engine.id()));
-            let took = engine
-                .build
-                .as_ref()
-                .filter(|_| event == "built")
-                .map(|build| format!(" in {:.1} s", build.seconds));
-            let detail =
-                format!("{} for {}{}", Bytes(engine.size), engine.class.name(), took.unwrap_or_default());
+            let mut detail = format!("{} for {}", Bytes(engine.size), engine.class.name());
+            let build = engine.build.iter().filter(|_| event == HistoryEvent::Built);
+            detail.extend(build.map(|build| format!(" in {:.1} s", build.seconds)));
             host.record(Some(slot), Some(&engine.version), event, detail);
         }
         Done::Audited { engine, intact: true } => {
@@ -123,40 +114,33 @@ fn take_in(host: &mut impl Host, slot: &Slot, done: Done) -> Result<()> {
         }
         Done::Audited { engine, intact: false } => mark_damaged(host, slot, &engine)?,
         Done::Tested { engine, test } => {
+            let latency = text::or_unknown(test.latency_ms.map(|ms| format!("{ms:.2}")));
             let detail = match test.outcome {
                 Outcome::Unverified => "unverified, because there is no GPU to run it on".into(),
-                outcome => format!(
-                    "{outcome}, {} ms",
-                    text::or_unknown(test.latency_ms.map(|ms| format!("{ms:.2}")))
-                ),
+                outcome => format!("{outcome}, {latency} ms"),
             };
             amend(host, slot, &engine, |engine| engine.test = Some(test))?;
-            record_about(host, slot, &engine, "tested", detail);
+            record_about(host, slot, &engine, HistoryEvent::Tested, detail);
         }
         Done::Announced { engine, confirmed } => {
             let (event, detail) = if confirmed {
-                ("serving", "the apps confirmed it")
+                (HistoryEvent::Serving, "the apps confirmed it")
             } else {
-                ("reloaded", "not every app can confirm")
+                (HistoryEvent::Reloaded, "not every app can confirm")
             };
             record_about(host, slot, &engine, event, detail.into());
-            note_announcement(host, slot, engine, confirmed, None);
+            note_announcement(host, slot, engine, Ok(confirmed));
         }
     }
     Ok(())
 }
 
-fn note_announcement(
-    host: &mut impl Host,
-    slot: &Slot,
-    engine: String,
-    confirmed: bool,
-    error: Option<Error>,
-) {
+fn note_announcement(host: &mut impl Host, slot: &Slot, engine: String, confirmed: Result<bool>) {
     let apps = host.world().view(slot).app_labels();
     let entry = host.world_mut().entry_mut(slot);
     entry.on_trial.take_if(|on_trial| *on_trial == engine);
-    entry.announced = Some(Announcement { engine, apps, confirmed, error });
+    entry.announced =
+        Some(Announcement { engine, apps, confirmed: confirmed == Ok(true), error: confirmed.err() });
 }
 
 pub(super) fn task_failed(
@@ -178,12 +162,7 @@ pub(super) fn task_failed(
         return;
     }
     let version = host.world().view(slot).wish.and_then(|wish| wish.version.clone());
-    host.record(
-        Some(slot),
-        version.as_ref(),
-        &format!("{}_failed", task.verb()),
-        format!("{}: {error}", error.code),
-    );
+    host.record(Some(slot), version.as_ref(), task.kind().failed(), format!("{}: {error}", error.code));
     if given_up && blame_engine(host, slot, task, error) {
         host.world_mut().entry_mut(slot).attempts.remove(key);
     }
@@ -207,12 +186,12 @@ fn blame_engine(host: &mut impl Host, slot: &Slot, task: &Task, error: Error) ->
         }
         Task::Announce { engine } => {
             let on_trial = view.entry.on_trial.as_ref() == Some(engine) && view.fallback().is_some();
-            if let Some(release) = view.stored.get(engine).map(|engine| engine.release).filter(|_| on_trial) {
+            if let Some(rejected) = view.stored.get(engine).cloned().filter(|_| on_trial) {
                 let error =
                     error!(NotConfirmed, "{error}; it was rolled back, and stays out until `stoker retry`");
-                host.world_mut().entry_mut(slot).reject(Rejection { engine: engine.clone(), release, error });
+                host.world_mut().entry_mut(slot).reject_engine(&rejected, error);
             }
-            note_announcement(host, slot, engine.clone(), false, Some(error));
+            note_announcement(host, slot, engine.clone(), Err(error));
             true
         }
         _ => false,

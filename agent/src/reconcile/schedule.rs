@@ -4,7 +4,7 @@ use super::{Host, outcomes, switching};
 use crate::base::Result;
 use crate::decide::schedule::Steps;
 use crate::decide::{Step, Task, retry};
-use crate::records::Slot;
+use crate::records::{HistoryEvent, Slot};
 
 /// Returns each slot's step, and whether one has just settled or failed.
 pub fn decide_again(host: &mut impl Host, in_scope: impl Fn(&Slot) -> bool, before: Steps) -> (Steps, bool) {
@@ -13,7 +13,7 @@ pub fn decide_again(host: &mut impl Host, in_scope: impl Fn(&Slot) -> bool, befo
         host.record(
             Some(&slot),
             version.as_ref(),
-            "linked_by_hand",
+            HistoryEvent::LinkedByHand,
             "someone pointed `current` at it".into(),
         );
     }
@@ -38,7 +38,12 @@ pub fn decide_again(host: &mut impl Host, in_scope: impl Fn(&Slot) -> bool, befo
         settled_some |= is_new && (step == Step::Settled || is_refused);
         if let (true, Step::Failed(error)) = (is_new, &step) {
             let version = host.world().view(&slot).wish.and_then(|wish| wish.version.clone());
-            host.record(Some(&slot), version.as_ref(), "failed", format!("{}: {error}", error.code));
+            host.record(
+                Some(&slot),
+                version.as_ref(),
+                HistoryEvent::Failed,
+                format!("{}: {error}", error.code),
+            );
         }
         steps.insert(slot, step);
     }

@@ -5,7 +5,7 @@ use super::outcomes::{mark_damaged, reload_slot, task_succeeded};
 use crate::base::{Result, text};
 use crate::decide::Task;
 use crate::records::ledger::SlotEntry;
-use crate::records::{Engine, Slot};
+use crate::records::{Engine, HistoryEvent, Slot};
 
 pub(super) fn change_link(host: &mut impl Host, slot: &Slot, task: &Task, key: &str) -> Result<()> {
     match task {
@@ -41,7 +41,12 @@ fn switch(host: &mut impl Host, slot: &Slot, id: &str) -> Result<()> {
     }
     switched?;
     let detail = if engine.is_verified() { "verified" } else { "unverified" };
-    host.record(Some(slot), Some(&engine.version), "activated", format!("{} ({detail})", engine.id()));
+    host.record(
+        Some(slot),
+        Some(&engine.version),
+        HistoryEvent::Activated,
+        format!("{} ({detail})", engine.id()),
+    );
     Ok(())
 }
 
@@ -61,13 +66,13 @@ fn revert(host: &mut impl Host, slot: &Slot) -> Result<()> {
     let view = host.world().view(slot);
     let (event, detail) = match (&view.stored.current, view.stored.live()) {
         (_, Some(live)) if !view.link_is_astray() => {
-            ("rolled_back", format!("from version {}", live.version))
+            (HistoryEvent::RolledBack, format!("from version {}", live.version))
         }
         (Some(target), _) => (
-            "restored",
+            HistoryEvent::Restored,
             format!("the link led to {}, which is no tested engine that loads here", text::excerpt(target)),
         ),
-        (None, _) => ("restored", "the link was gone".into()),
+        (None, _) => (HistoryEvent::Restored, "the link was gone".into()),
     };
     host.world_mut().entry_mut(slot).announced = None;
     // The reason goes to disk first, but a full disk must not keep a bad engine live.
@@ -82,7 +87,7 @@ fn remove(host: &mut impl Host, slot: &Slot) -> Result<()> {
     host.remove_slot(slot)?;
     host.world_mut().stored_slots.remove(slot);
     *host.world_mut().entry_mut(slot) = SlotEntry::default();
-    host.record(Some(slot), None, "removed", "all its engines".into());
+    host.record(Some(slot), None, HistoryEvent::Removed, "all its engines".into());
     // The wish to remove it is needed only to overrule the fleet.
     if host.world().stored_slots.keys().all(|other| other.model != slot.model) {
         host.world_mut().ledger.models.retain(|name, model| *name != slot.model || model.fleet.is_some());

@@ -1,5 +1,6 @@
 //! `ledger.json`: what is wished for, and how far the device has come with it.
 
+use super::{engine::Engine, history::TaskKind};
 use crate::base::clock::{Moment, Uptime};
 use crate::base::document::Document;
 use crate::base::{Code, Digest, Error, Name, Span};
@@ -11,6 +12,7 @@ pub const UPTIME_SAVED_EVERY: Span = Span::minutes(5);
 const LINEAGE_LIMIT: usize = 8;
 const REJECTION_LIMIT: usize = 32;
 
+/// What a device must remember that its engines' records do not say.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
     pub uptime: Uptime,
@@ -25,16 +27,18 @@ impl Document for Ledger {
     const KIND: &'static str = "ledger";
 }
 
+/// What is wished for one model, and how far each runtime has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ModelEntry {
     pub fleet: Option<Wish>,
-    /// A change made on the device, which wins until `unpin`.
+    /// The local override, which wins until `unpin`.
     pub local: Option<Wish>,
     /// The generations up to which the fleet's orders, and this device's own, have been carried out.
     pub obeyed: [u64; 2],
     pub runtimes: BTreeMap<Name, SlotEntry>,
 }
 
+/// The release that a model should run, and where to get it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Wish {
     /// `None` asks for the model's removal.
@@ -64,6 +68,7 @@ impl Sources {
     }
 }
 
+/// The past and the unfinished work of one model on one runtime.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SlotEntry {
     /// The engines that went live, oldest first.
@@ -93,6 +98,7 @@ pub struct Announcement {
     pub error: Option<Error>,
 }
 
+/// An engine that was rolled back, and stays out until someone says to try again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rejection {
     pub engine: String,
@@ -100,6 +106,7 @@ pub struct Rejection {
     pub error: Error,
 }
 
+/// How often one task has been tried, and how that went.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Attempts {
     pub count: u32,
@@ -115,7 +122,8 @@ impl Ledger {
     pub fn retry_downloads(&mut self, after: impl Fn(Code) -> bool) {
         for slot in self.models.values_mut().flat_map(|model| model.runtimes.values_mut()) {
             slot.attempts.retain(|key, tried| {
-                !(key.starts_with("fetch") && tried.failure.as_ref().is_some_and(|error| after(error.code)))
+                TaskKind::of_attempts(key) != Some(TaskKind::Fetch)
+                    || tried.failure.as_ref().is_none_or(|error| !after(error.code))
             });
         }
     }
@@ -134,6 +142,13 @@ impl Ledger {
         if is_waiting && self.uptime.unsaved() > UPTIME_SAVED_EVERY {
             self.uptime.mark();
         }
+    }
+}
+
+impl Wish {
+    /// For the release of an engine that is here already.
+    pub(crate) fn of(engine: &Engine) -> Self {
+        Self { release: Some(engine.release), version: Some(engine.version.clone()), ..Self::default() }
     }
 }
 
@@ -167,8 +182,8 @@ impl SlotEntry {
     }
 
     /// An attempt at such a task has been counted, and has not succeeded.
-    pub(crate) fn has_begun(&self, verb: &str) -> bool {
-        self.attempts.keys().any(|key| key.starts_with(verb))
+    pub(crate) fn has_begun(&self, kind: TaskKind) -> bool {
+        self.attempts.keys().any(|key| TaskKind::of_attempts(key) == Some(kind))
     }
 
     /// Someone said to try again.
@@ -182,6 +197,10 @@ impl SlotEntry {
 
     pub fn rejection_of(&self, engine: &str) -> Option<&Rejection> {
         self.rejected.iter().find(|rejection| rejection.engine == engine)
+    }
+
+    pub(crate) fn reject_engine(&mut self, engine: &Engine, error: Error) {
+        self.reject(Rejection { engine: engine.id(), release: engine.release, error });
     }
 
     pub fn reject(&mut self, rejection: Rejection) {

@@ -1,11 +1,13 @@
 //! What a device keeps in its state folder, as values. `store` reads and writes them.
 
 pub mod engine;
+mod history;
 pub mod judgement;
 pub mod ledger;
 mod slot;
 
 pub use engine::Engine;
+pub use history::{HistoryEvent, TaskKind};
 pub use ledger::{Ledger, Sources};
 pub use slot::{Slot, StoredSlot};
 

@@ -5,20 +5,22 @@
 
 use crate::base::control::Progress;
 use crate::base::{AtPath, Code, Error, FileRef, Result};
-use crate::protocol::command;
-use crate::protocol::command::{Reply, Request};
+use crate::config::Config;
+use crate::protocol::command::{self, Reply, Request};
 use crate::release::contents::Content;
 use serde::de::DeserializeOwned;
 use std::io::{self, BufReader, ErrorKind, Read};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub const HELPER_COMMAND: &str = "helper";
 /// Longer than an agent takes to stop.
 const LOCK_PATIENCE: Duration = Duration::from_secs(90);
 
+/// A connection to the agent.
 pub struct Client {
     stream: BufReader<UnixStream>,
     helper: Option<Child>,
@@ -109,6 +111,39 @@ impl Client {
             self.reply::<bool>(|_| {})?;
         }
         Ok(())
+    }
+}
+
+/// How a command reaches the agent of its config.
+#[derive(Clone)]
+pub(crate) struct Connector {
+    pub config: Arc<Config>,
+    pub config_file: Option<PathBuf>,
+}
+
+impl Connector {
+    /// Asks the agent, if one is running.
+    pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<Option<T>> {
+        match Client::to_running(&self.config.state_dir)?.map(|mut client| client.call(request)) {
+            Some(Err(error)) if error.code == Code::Cancelled => Ok(None),
+            answer => answer.transpose(),
+        }
+    }
+
+    /// Runs `work` again if it went to another command's helper, and that one stopped before answering.
+    pub fn with_agent<T>(&self, mut work: impl FnMut(&mut Client) -> Result<T>) -> Result<(Client, T)> {
+        loop {
+            let mut client = Client::connect(&self.config.state_dir, self.config_file.as_deref())?;
+            match work(&mut client) {
+                Err(error) if error.code == Code::Cancelled && !client.has_helper() => {}
+                done => return done.map(|done| (client, done)),
+            }
+        }
+    }
+
+    /// Starts a helper if need be.
+    pub fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<(Client, T)> {
+        self.with_agent(|client| client.call(request))
     }
 }
 

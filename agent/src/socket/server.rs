@@ -6,8 +6,7 @@ use crate::base::url::parse_url;
 use crate::base::{AtPath, Bytes, Code, Digest, Error, FileRef, Result, durable, lock};
 use crate::decide::gate::SHORT_WAIT;
 use crate::fetch::{Fetcher, Setback};
-use crate::protocol::command;
-use crate::protocol::command::{Reply, Request};
+use crate::protocol::command::{self, Reply, Request};
 use crate::records::Sources;
 use crate::release::folder::Documents;
 use crate::store::{Store, blobs::Lease};
@@ -56,6 +55,16 @@ where
     Ok(())
 }
 
+/// Waits for the main loop's answer. `None` if it is stopping.
+pub(crate) fn ask_agent<E: From<(Request, Answer)>>(
+    events: &SyncSender<E>,
+    request: Request,
+) -> Option<Result<Value>> {
+    let (answer, answered) = mpsc::channel();
+    events.send((request, answer).into()).ok()?;
+    answered.recv().ok()
+}
+
 pub fn stop_listening(store: &Store) {
     let _ = std::fs::remove_file(store.path(super::FILE));
 }
@@ -77,14 +86,8 @@ impl<E: From<(Request, Answer)> + Send> Connection<E> {
     fn serve(mut self) {
         self.answer_requests();
         if !std::mem::take(&mut self.leases).is_empty() {
-            self.ask_agent(Request::MakeRoom);
+            ask_agent(&self.events, Request::MakeRoom);
         }
-    }
-
-    fn ask_agent(&self, request: Request) -> Option<Result<Value>> {
-        let (answer, answered) = mpsc::channel();
-        self.events.send((request, answer).into()).ok()?;
-        answered.recv().ok()
     }
 
     fn answer_requests(&mut self) -> Option<()> {
@@ -96,7 +99,7 @@ impl<E: From<(Request, Answer)> + Send> Connection<E> {
                 Ok(Request::Documents { url }) => self.documents(url),
                 Ok(order) => {
                     let _replying = REPLYING.read();
-                    self.reply(self.ask_agent(order)?)?;
+                    self.reply(ask_agent(&self.events, order)?)?;
                     continue;
                 }
                 Err(error) => Err(error),

@@ -2,6 +2,7 @@
 
 mod keys;
 mod links;
+mod metrics;
 mod outcomes;
 mod reloads;
 mod reports;

@@ -11,14 +11,16 @@ use crate::base::document::Document;
 use crate::base::{Digest, Result, Span, durable::scratch};
 use crate::builder::work_folder::WorkFolder;
 use crate::config::Config;
-use crate::decide::{Assignment, Plan, Task, View, open_document};
+use crate::decide::{Plan, Task, View};
 use crate::fetch::{Fetcher, Setback};
-use crate::reconcile::outcomes::Done;
+use crate::reconcile::{Assignment, open_document, outcomes::Done};
+use crate::records::HistoryEvent;
 use crate::release::keys::TrustedKeys;
 use crate::release::{Supplement, folder};
 use crate::store::Store;
 use std::sync::Arc;
 
+/// One task's work, with all that it needs.
 pub(super) struct Job {
     assignment: Assignment,
     config: Arc<Config>,
@@ -73,11 +75,15 @@ impl Job {
                 .fetcher
                 .files(&self.assignment.sources, *release, files, &self.control)
                 .map(|()| Done::Fetched)?,
-            Task::Build { release, seed } => Done::Stored(self.build(*release, *seed)?.into(), "built"),
-            Task::Place { release, plan: Plan::Prebuilt(plan) } => {
-                Done::Stored(self.place(*release, plan)?.into(), "prebuilt")
+            Task::Build { release, seed } => {
+                Done::Stored(self.build(*release, *seed)?.into(), HistoryEvent::Built)
             }
-            Task::Place { release, .. } => Done::Stored(self.place_twin(*release)?.into(), "reused"),
+            Task::Place { release, plan: Plan::Prebuilt(plan) } => {
+                Done::Stored(self.place(*release, plan)?.into(), HistoryEvent::Prebuilt)
+            }
+            Task::Place { release, .. } => {
+                Done::Stored(self.place_twin(*release)?.into(), HistoryEvent::Reused)
+            }
             Task::Test { engine } => Done::Tested { engine: engine.clone(), test: self.test()? },
             Task::Audit { engine } => Done::Audited { engine: engine.clone(), intact: self.audit()? },
             Task::Announce { engine } => {

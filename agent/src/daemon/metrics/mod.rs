@@ -2,75 +2,65 @@
 
 mod exposition;
 
-use super::{Agent, Event};
+use super::event::Events;
 use crate::base::Result;
-use crate::protocol::command::Request;
-use crate::protocol::status::Status;
-use std::io::{ErrorKind, Read, Write};
+use crate::{protocol::command::Request, socket::server::ask_agent};
+use hyper::{Method, Response, StatusCode, server::conn::http1, service::service_fn};
+use nix::sys::socket::{Shutdown, shutdown};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::os::fd::AsRawFd;
-use std::sync::Arc;
-use std::sync::mpsc::{self, SyncSender};
-use std::time::{Duration, Instant};
+use std::{io::ErrorKind, os::fd::AsRawFd, sync::Arc, time::Duration};
 
 const REQUEST_LIMIT: usize = 8 << 10;
+/// For the request to come, and once more for the answer to be taken.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-pub(super) struct Exporter {
-    address: SocketAddr,
-    listener: Arc<TcpListener>,
-}
+/// Serves for as long as it is kept.
+pub(super) struct Exporter(SocketAddr, Arc<TcpListener>);
 
 impl Drop for Exporter {
     /// Frees the port at once, and ends the thread's `accept`.
     fn drop(&mut self) {
-        let _ = nix::sys::socket::shutdown(self.listener.as_raw_fd(), nix::sys::socket::Shutdown::Both);
+        let _ = shutdown(self.1.as_raw_fd(), Shutdown::Both);
     }
 }
 
-fn scrape(mut stream: TcpStream, events: &SyncSender<Event>) -> Option<()> {
-    stream.set_read_timeout(Some(PATIENCE)).and(stream.set_write_timeout(Some(PATIENCE))).ok()?;
-    let (mut request, mut length, started) = ([0; REQUEST_LIMIT], 0, Instant::now());
-    while !request[..length].windows(4).any(|end| end == b"\r\n\r\n") {
-        length += stream
-            .read(&mut request[length..])
-            .ok()
-            .filter(|read| *read > 0 && started.elapsed() < PATIENCE)?;
-    }
-    let (outcome, body) = if request.starts_with(b"GET /metrics ") || request.starts_with(b"GET /metrics?") {
-        let (answer, answered) = mpsc::channel();
-        events.send(Event::Request(Request::Status, answer)).ok()?;
-        let status: Status = serde_json::from_value(answered.recv().ok()?.ok()?).ok()?;
-        ("200 OK", exposition::render(&status))
-    } else {
-        ("404 Not Found", "only /metrics is here\n".into())
-    };
-    let headers = format!(
-        "Content-Type: text/plain; version=0.0.4\r\nContent-Length: {}\r\nConnection: close",
-        body.len()
-    );
-    stream.write_all(format!("HTTP/1.1 {outcome}\r\n{headers}\r\n\r\n{body}").as_bytes()).ok()
+async fn scrape(stream: TcpStream, events: &Events) -> Option<()> {
+    let respond = service_fn(async |request: hyper::Request<_>| {
+        let (status, body) = if (request.method(), request.uri().path()) == (&Method::GET, "/metrics") {
+            let status = ask_agent(events, Request::Status)
+                .and_then(|status| serde_json::from_value(status.ok()?).ok());
+            (StatusCode::OK, exposition::render(&status.ok_or("the agent is stopping")?))
+        } else {
+            (StatusCode::NOT_FOUND, "only /metrics is here\n".into())
+        };
+        let response = Response::builder().status(status).header("Content-Type", "text/plain; version=0.0.4");
+        response.body(body).map_err(|_| "not a response")
+    });
+    let stream = stream.set_nonblocking(true).and_then(|()| tokio::net::TcpStream::from_std(stream)).ok()?;
+    let mut http = http1::Builder::new();
+    http.keep_alive(false).half_close(true).max_buf_size(REQUEST_LIMIT);
+    http.timer(hyper_util::rt::TokioTimer::new()).header_read_timeout(PATIENCE);
+    let connection = http.serve_connection(hyper_util::rt::TokioIo::new(stream), respond);
+    tokio::time::timeout(2 * PATIENCE, connection).await.ok()?.ok()
 }
 
-impl Agent {
-    pub(super) fn export_metrics(&mut self) {
-        let wanted = self.world.config.metrics.listen;
-        self.exporter
-            .take_if(|exporter| !exporter.as_ref().is_ok_and(|exporter| Some(exporter.address) == wanted));
-        if let Some(address) = wanted.filter(|_| self.exporter.is_none()) {
-            self.exporter = Some(self.listen(address).inspect_err(|error| tracing::error!("{error}")));
+impl Exporter {
+    /// Keeps `earlier` if that serves `address` already.
+    pub fn at(address: SocketAddr, earlier: Option<Self>, events: &Events) -> Result<Self> {
+        if let Some(same) = earlier.filter(|earlier| earlier.0 == address) {
+            return Ok(same);
         }
-    }
-
-    fn listen(&self, address: SocketAddr) -> Result<Exporter> {
         let listener = TcpListener::bind(address)
             .map_err(|cause| error!(BadConfig, "cannot serve metrics on {address}: {cause}"))?;
-        let (listener, events) = (Arc::new(listener), self.events.clone());
-        let exporter = Exporter { address, listener: listener.clone() };
+        let (listener, events) = (Arc::new(listener), events.clone());
+        let (exporter, runtime) = (
+            Self(address, listener.clone()),
+            tokio::runtime::Builder::new_current_thread().enable_all().build()?,
+        );
         std::thread::spawn(move || {
             for stream in listener.incoming() {
                 match stream {
-                    Ok(stream) => drop(scrape(stream, &events)),
+                    Ok(stream) => drop(runtime.block_on(scrape(stream, &events))),
                     Err(cause) if cause.kind() == ErrorKind::InvalidInput => return,
                     Err(_) => std::thread::sleep(Duration::from_millis(100)),
                 }

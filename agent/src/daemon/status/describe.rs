@@ -1,33 +1,37 @@
 //! Puts one slot's step, and what is being done about it, into words.
 
-use super::Wait;
 use crate::base::control::Progress;
 use crate::base::{Error, Span};
 use crate::decide::gate::Now;
 use crate::decide::{Step, Task, View};
 use crate::protocol::status::{ModelStatus, State};
-use crate::records::engine::Origin;
+use crate::records::{TaskKind, engine::Origin, ledger::Announcement};
 
-pub(super) enum Activity {
+/// What the agent is doing about a step.
+#[derive(Clone)]
+pub(in crate::daemon) enum Activity {
     Working(Progress),
     Paused(String),
-    Waiting(Wait),
+    Waiting { reason: String, brief: bool },
     Unattended,
 }
 
 const UNATTENDED: &str = "no daemon is running; start the service, or run `stoker sync`";
 
+/// What the apps were told of the live engine.
+fn announcement<'a>(view: &View<'a>) -> Option<&'a Announcement> {
+    let is_current = |told: &&Announcement| view.stored.current.as_ref() == Some(&told.engine);
+    view.entry.announced.as_ref().filter(is_current).filter(|_| !view.apps().is_empty())
+}
+
 fn at_rest(view: &View) -> (State, String) {
     let Some(live) = view.stored.live() else { return (State::Removed, "removed".into()) };
-    let told =
-        view.entry.announced.as_ref().filter(|told| told.engine == live.id() && !view.apps().is_empty());
-    let (state, mut reason) = match told {
-        Some(told) if told.confirmed => {
-            (State::Serving, format!("version {} is serving, and the app has confirmed it", live.version))
-        }
-        _ if view.apps().is_empty() => (State::Installed, format!("version {} is installed", live.version)),
-        _ => (State::Installed, format!("version {} is installed, but unconfirmed", live.version)),
+    let (state, standing) = match announcement(view) {
+        Some(told) if told.confirmed => (State::Serving, "serving, and the app has confirmed it"),
+        _ if view.apps().is_empty() => (State::Installed, "installed"),
+        _ => (State::Installed, "installed, but unconfirmed"),
     };
+    let mut reason = format!("version {} is {standing}", live.version);
     if !live.is_verified() {
         reason += "; it is unverified, because no GPU has run it";
     }
@@ -42,10 +46,8 @@ fn notes(view: &View, shown: Option<&Error>) -> Vec<String> {
         .filter_map(|engine| Some(("a prebuilt plan failed its test", view.failure_of(engine)?)));
     let abandoned =
         view.entry.attempts.iter().filter(|(_, tried)| tried.given_up).filter_map(|(key, tried)| {
-            Some((
-                if key.starts_with("place") { "a prebuilt plan was refused" } else { "given up" },
-                tried.failure.as_ref()?,
-            ))
+            let is_plan = TaskKind::of_attempts(key) == Some(TaskKind::Place);
+            Some((if is_plan { "a prebuilt plan was refused" } else { "given up" }, tried.failure.as_ref()?))
         });
     let unconfirmed =
         view.entry.announced.iter().filter_map(|told| Some(("unconfirmed", told.error.as_ref()?)));
@@ -82,26 +84,22 @@ fn while_working(view: &View, task: &Task, activity: &Activity, now: &Now) -> (S
         _ => (State::Fetching, "downloading"),
     };
     let failure = view.attempts(task).and_then(|tried| tried.failure.as_ref());
-    let since = view
-        .entry
-        .waiting_since
-        .map(|since| Span(now.moment.saturating_sub(since)))
-        .filter(|waited| waited.0 >= 1000);
-    let waiting = since.map_or("waiting".into(), |waited| format!("waiting {waited}"));
+    let waited = now.moment.saturating_sub(view.entry.waiting_since.unwrap_or(now.moment));
+    let waiting = if waited < 1000 { "waiting".into() } else { format!("waiting {}", Span(waited)) };
     match (activity, failure) {
         (Activity::Working(progress), _) => {
             (state, if progress.stage.is_empty() { doing.into() } else { progress.stage.clone() })
         }
         (Activity::Paused(reason), _) => (State::Paused, format!("paused: {reason}")),
-        (Activity::Waiting(wait), Some(failure)) => {
-            (State::Retrying, format!("{}, after: {failure}", wait.reason))
+        (Activity::Waiting { reason, .. }, Some(failure)) => {
+            (State::Retrying, format!("{reason}, after: {failure}"))
         }
-        (Activity::Waiting(wait), None)
-            if wait.brief && matches!(state, State::Switching | State::Confirming) =>
+        (Activity::Waiting { reason, brief: true }, None)
+            if matches!(state, State::Switching | State::Confirming) =>
         {
-            (state, wait.reason.clone())
+            (state, reason.clone())
         }
-        (Activity::Waiting(wait), None) => (State::Waiting, format!("{waiting}: {}", wait.reason)),
+        (Activity::Waiting { reason, .. }, None) => (State::Waiting, format!("{waiting}: {reason}")),
         (Activity::Unattended, Some(failure)) => {
             (State::Retrying, format!("{UNATTENDED}, to try again after: {failure}"))
         }
@@ -109,7 +107,7 @@ fn while_working(view: &View, task: &Task, activity: &Activity, now: &Now) -> (S
     }
 }
 
-pub(super) fn describe(view: &View, step: &Step, activity: Activity, now: &Now) -> ModelStatus {
+pub(in crate::daemon) fn describe(view: &View, step: &Step, activity: Activity, now: &Now) -> ModelStatus {
     let live = view.stored.live();
     let is_housekeeping = match step.task() {
         Some(Task::Fetch { spare, .. }) => *spare,
@@ -131,25 +129,21 @@ pub(super) fn describe(view: &View, step: &Step, activity: Activity, now: &Now) 
             (State::Retired, "the config no longer has this runtime for it; its engines are kept".into())
         }
     };
+    let last_failure = step.task().and_then(|task| view.attempts(task)?.failure.clone());
     let mut error = match step {
         Step::Failed(error) => Some(error.clone()),
-        Step::Do(task) if state == State::Retrying => {
-            view.attempts(task).and_then(|tried| tried.failure.clone())
-        }
-        _ => None,
+        _ => last_failure.clone().filter(|_| state == State::Retrying),
     };
     if let Some(outage) = view.outage().filter(|_| *step != Step::Retired) {
         (state, reason) =
             (State::Unloadable, format!("the live engine cannot load, because {outage}; {reason}"));
         error = error.or(Some(outage).filter(|_| step.task().is_none()));
     }
-    let is_moving = matches!(activity, Activity::Working(_) | Activity::Waiting(Wait { brief: true, .. }));
+    let is_moving = matches!(activity, Activity::Working(_) | Activity::Waiting { brief: true, .. });
     let busy = *step == Step::Probing || (step.task().is_some() && is_moving);
     let unconfirmed = match step {
-        Step::Do(task @ Task::Announce { .. }) => view.attempts(task).and_then(|tried| tried.failure.clone()),
-        _ => (view.entry.announced.as_ref())
-            .filter(|told| view.stored.current.as_ref() == Some(&told.engine) && !view.apps().is_empty())
-            .and_then(|told| told.error.clone()),
+        Step::Do(Task::Announce { .. }) => last_failure,
+        _ => announcement(view).and_then(|told| told.error.clone()),
     };
     ModelStatus {
         name: view.slot.model.clone(),

@@ -1,7 +1,7 @@
 //! Answers the operator's signed questions, and uploads the files that an answer offered.
 
-use super::Agent;
-use crate::base::{Digest, Name, Result, lock};
+use super::reports::Reporter;
+use crate::base::{Name, Result, document, lock};
 use crate::daemon::{logs, sharing};
 use crate::mqtt::link::Publisher;
 use crate::protocol::chunks::{CHUNK_SIZE, ChunkRequest};
@@ -11,6 +11,7 @@ use crate::protocol::status::unknown_model;
 use crate::protocol::topics::Leaf;
 use crate::release::{folder, supplement::Export};
 use crate::store::blobs::Lease;
+use crate::{daemon::state::DeviceState, protocol::report::Report, reconcile::Host};
 use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -21,7 +22,12 @@ const LOG_TAILS_LIMIT: usize = 32 << 10;
 /// Requests for chunks are not signed, so an offer pays for only this many copies of its files.
 const COPIES_PER_OFFER: u64 = 3;
 
-pub(super) type Answered = VecDeque<Name>;
+/// Remembers the questions that were answered, and the files that were offered.
+pub(super) struct Answerer {
+    publisher: Publisher,
+    answered: VecDeque<Name>,
+    offered: Offered,
+}
 
 struct Offer {
     publisher: Publisher,
@@ -30,6 +36,7 @@ struct Offer {
     chunks_left: u64,
 }
 
+/// The last offer, shared with the link's thread.
 #[derive(Clone, Default)]
 pub(super) struct Offered(Arc<Mutex<Option<Offer>>>);
 
@@ -44,41 +51,49 @@ impl Offered {
     }
 }
 
-impl Agent {
-    pub(super) fn question_arrived(&mut self, payload: &[u8]) {
-        if let Err(error) = self.answer(payload) {
-            tracing::debug!("a question went unanswered: {error}");
-        }
+impl Answerer {
+    pub fn new(publisher: Publisher, offered: Offered) -> Self {
+        Self { publisher, answered: VecDeque::new(), offered }
     }
 
-    fn answer(&mut self, payload: &[u8]) -> Result<()> {
-        let question: Question = self.trust.open(&envelope::unseal(payload)?)?;
-        let Some(connection) = &mut self.uplink.connection else { return Ok(()) };
-        if (&question.fleet, &question.device) != (&connection.fleet, &connection.device) {
+    pub fn answer(
+        &mut self,
+        state: &DeviceState,
+        reporter: &Reporter,
+        report: Report,
+        payload: &[u8],
+    ) -> Result<()> {
+        let question: Question = state.desired().trust().open(&envelope::unseal(payload)?)?;
+        if (&question.fleet, &question.device) != (&report.fleet, &report.device) {
             fail!(BadSignature, "it was signed for another fleet or device");
         }
-        if connection.answered.contains(&question.nonce) {
+        if self.answered.contains(&question.nonce) {
             fail!(StaleGeneration, "it was answered before");
         }
-        connection.answered.push_front(question.nonce.clone());
-        connection.answered.truncate(NONCES_REMEMBERED);
+        self.answered.push_front(question.nonce.clone());
+        self.answered.truncate(NONCES_REMEMBERED);
 
-        let Some(connection) = &self.uplink.connection else { return Ok(()) };
-        let report = self.make_report(connection);
         let mut answer =
             Answer { nonce: question.nonce, report, logs: Vec::new(), offers: Vec::new(), error: None };
-        answer.error = self.fill_in(&mut answer, question.ask, question.model.as_ref()).err();
-        let beside = crate::base::document::compact(&(&answer.logs, &answer.offers, &answer.error)).len();
-        super::fit::fit(&mut answer.report, beside, &connection.reporter.changed);
-        let payload = envelope::sign(&connection.key, &answer).or_else(|error| {
+        answer.error =
+            self.fill_in(state, reporter, &mut answer, question.ask, question.model.as_ref()).err();
+        reporter
+            .fit(&mut answer.report, document::compact(&(&answer.logs, &answer.offers, &answer.error)).len());
+        let payload = reporter.sign(&answer).or_else(|error| {
             let error = Some(error.about("the device's answer"));
-            envelope::sign(&connection.key, &Answer { logs: Vec::new(), offers: Vec::new(), error, ..answer })
+            reporter.sign(&Answer { logs: Vec::new(), offers: Vec::new(), error, ..answer })
         });
-        connection.publisher.send_once(&connection.topic(Leaf::Reply), payload?);
-        Ok(())
+        payload.map(|payload| self.publisher.send_once(&reporter.topic(Leaf::Reply), payload))
     }
 
-    fn fill_in(&self, answer: &mut Answer, ask: Ask, model: Option<&Name>) -> Result<()> {
+    fn fill_in(
+        &self,
+        state: &DeviceState,
+        reporter: &Reporter,
+        answer: &mut Answer,
+        ask: Ask,
+        model: Option<&Name>,
+    ) -> Result<()> {
         if ask == Ask::Report {
             return Ok(());
         }
@@ -87,24 +102,24 @@ impl Agent {
         match ask {
             _ if answer.report.models.is_empty() => return Err(unknown_model(model)),
             Ask::Logs => {
-                answer.logs = logs::last(&self.world.config, model)?;
+                answer.logs = logs::last(state.config(), model)?;
                 let each = LOG_TAILS_LIMIT / answer.logs.len();
                 answer.logs.iter_mut().for_each(|log| log.keep_tail(each));
             }
-            Ask::Offer => answer.offers = self.offer(model)?,
+            Ask::Offer => answer.offers = self.offer(state, reporter.topic(Leaf::Upload), model)?,
             Ask::Report | Ask::Why => {}
         }
         Ok(())
     }
 
     /// Only what desired state asks this device to share, so that a replayed question gets nothing later on.
-    fn offer(&self, model: &Name) -> Result<Vec<Export>> {
+    fn offer(&self, state: &DeviceState, topic: String, model: &Name) -> Result<Vec<Export>> {
         let (mut exports, mut leases) = (Vec::new(), Vec::new());
         let mut refusal = error!(Unverified, "no engine of the wanted release has passed its test here");
-        for slot in self.world.slots().iter().filter(|slot| slot.model == *model) {
-            let view = self.world.view(slot);
-            let release: Digest = (view.wish.filter(|wish| wish.share).and_then(|wish| wish.release))
-                .ok_or_else(|| {
+        for slot in state.world().slots().iter().filter(|slot| slot.model == *model) {
+            let view = state.world().view(slot);
+            let release =
+                (view.wish.filter(|wish| wish.share).and_then(|wish| wish.release)).ok_or_else(|| {
                     error!(AccessDenied, "desired state does not ask this device to share {model}")
                 })?;
             let newest = view.stored.engines.iter().rfind(|engine| {
@@ -112,22 +127,23 @@ impl Agent {
                     && !engine.damaged
                     && view.facts().is_some_and(|facts| engine.is_tuned_for(facts))
             });
-            match newest.map(|engine| sharing::export(&self.world.config, &self.store, engine)) {
+            match newest.map(|engine| sharing::export(state.config(), state.store(), engine)) {
                 Some(Ok((export, timings))) => {
-                    leases.extend(timings.map(|bytes| self.store.blobs.add(&bytes[..], None)).transpose()?);
+                    leases
+                        .extend(timings.map(|bytes| state.store().blobs.add(&bytes[..], None)).transpose()?);
                     exports.push(export);
                 }
                 Some(Err(error)) => refusal = error,
                 None => {}
             }
         }
-        let Some(connection) = self.uplink.connection.as_ref().filter(|_| !exports.is_empty()) else {
+        if exports.is_empty() {
             return Err(refusal);
-        };
-        let (blobs, files) = (&self.store.blobs, || exports.iter().flat_map(Export::files));
-        *lock(&connection.offered.0) = Some(Offer {
-            publisher: connection.publisher.clone(),
-            topic: connection.topic(Leaf::Upload),
+        }
+        let (blobs, files) = (&state.store().blobs, || exports.iter().flat_map(Export::files));
+        *lock(&self.offered.0) = Some(Offer {
+            publisher: self.publisher.clone(),
+            topic,
             files: files()
                 .map(|file| {
                     (folder::file_path(&file.sha256), (blobs.path(&file.sha256), blobs.lease(file.sha256)))

@@ -27,8 +27,12 @@ fn shorten(model: &mut ModelStatus) {
 }
 
 /// Leaves `beside` bytes for the rest of the message. Details go first, and then whole models: those
-/// whose turn in `changed` is longest ago, and of those the healthy ones. Returns the warning that says so.
-pub(super) fn fit(report: &mut Report, beside: usize, changed: &BTreeMap<Name, u64>) -> Option<Error> {
+/// that `changed` longest ago, and of those the healthy ones. Returns the warning that says so.
+pub(super) fn fit(
+    report: &mut Report,
+    beside: usize,
+    changed: &BTreeMap<Name, std::time::Instant>,
+) -> Option<Error> {
     let limit = SIZE_LIMIT.saturating_sub(MARGIN + beside);
     if size(report) <= limit {
         return None;

@@ -1,165 +1,143 @@
 //! The device's side of the fleet: desired state and questions in, reports out.
 
 mod answers;
-mod desired;
 mod fit;
 mod presence;
 mod reports;
 
-pub(super) use desired::read_stored;
-
-use super::{Agent, Event};
-use crate::base::{Code, Error, Name, Result};
-use crate::device::{Board, SystemFiles, identity};
+use super::desired::Addressee;
+use super::event::{Event, Events};
+use super::state::{Concern, DeviceState};
+use super::{device_key, scheduler::Scheduler, trust::Trust};
+use crate::base::{Code, Error, Result, lock};
 use crate::fetch::broker::{BrokerSource, Mailbox};
 use crate::mqtt::link::{self, LinkEvent, Publisher, Session};
-use crate::mqtt::throttle::Throttle;
-use crate::protocol::desired::Accepted;
-use crate::protocol::status::Broker;
-use crate::protocol::topics;
-use crate::protocol::topics::Leaf;
-use crate::release::keys::SigningKey;
+use crate::protocol::topics::{self, Leaf};
+use crate::{device::identity, mqtt::throttle::Throttle, protocol::status::Broker};
+use crate::{reconcile::Host, records::HistoryEvent};
+use answers::{Answerer, Offered};
+use reports::Reporter;
 use std::time::{Duration, Instant};
 
 /// Some brokers look retained messages up only after they have answered.
 const RETAINED_ARRIVE_WITHIN: Duration = Duration::from_millis(500);
 const SLOWEST_ANSWER: Duration = Duration::from_secs(60);
 
-#[derive(Default)]
+/// The connection to the broker, where there is one.
 pub(super) struct Uplink {
-    /// The fleet's document, and this device's own.
-    accepted: [Option<Accepted>; 2],
-    /// Why a stored document cannot be checked just now.
-    doubts: [Option<Error>; 2],
-    refused: [Option<Error>; 2],
-    forked: [Option<Error>; 2],
-    /// The newest message that the disk did not take, and its generation, to be tried again.
-    unstored: [Option<(u64, Vec<u8>)>; 2],
+    events: Events,
     connection: Option<Connection>,
-    /// Why there is no connection, although a broker is configured.
-    failure: Option<Error>,
     connections_made: u64,
 }
 
 struct Connection {
     publisher: Publisher,
-    fleet: Name,
-    device: Name,
-    key: SigningKey,
-    board: Board,
-    /// `None` until an attempt ends.
-    state: Option<Result<Instant>>,
-    reporter: reports::Reporter,
-    namesakes: presence::Namesakes,
-    answered: answers::Answered,
-    offered: answers::Offered,
+    /// Since when it is up, or why it is down. `None` until an attempt ends.
+    up_since: Option<Result<Instant>>,
+    reporter: Reporter,
+    answerer: Answerer,
+    duplicates: presence::Duplicates,
 }
 
 impl Connection {
-    fn topic(&self, leaf: Leaf) -> String {
-        topics::of_device(&self.fleet, &self.device, leaf)
+    fn announce(&self, online: bool) {
+        self.publisher.retain(&self.reporter.topic(Leaf::Online), self.duplicates.presence(online));
     }
 
-    fn announce(&self, online: bool) {
-        self.publisher.retain(&self.topic(Leaf::Online), self.namesakes.presence(online));
+    fn is_up(&self) -> bool {
+        matches!(self.up_since, Some(Ok(_)))
     }
 }
 
 impl Uplink {
-    pub fn generation(&self, own: bool) -> Option<u64> {
-        self.accepted[usize::from(own)].as_ref().map(|accepted| accepted.desired.generation)
+    pub fn new(events: Events) -> Self {
+        Self { events, connection: None, connections_made: 0 }
     }
 
-    pub fn refusal(&self) -> Option<Error> {
-        self.refused.iter().flatten().next().cloned()
+    /// With those of `state`.
+    pub fn warnings(&self, state: &DeviceState) -> Vec<Error> {
+        let duplicate = self.connection.as_ref().and_then(|connection| connection.duplicates.warning());
+        state.warnings().into_iter().chain(duplicate).collect()
     }
 
-    pub fn warnings(&self) -> Vec<Error> {
-        let duplicate = self.connection.as_ref().and_then(|connection| connection.namesakes.warning());
-        let unreadable = (0..2).filter_map(|index| self.unreadable(index));
-        self.forked.iter().flatten().cloned().chain(unreadable).chain(duplicate).collect()
-    }
-
-    fn unreadable(&self, index: usize) -> Option<Error> {
-        self.doubts[index].clone().filter(|_| self.accepted[index].is_none())
-    }
-
-    pub fn report_warning(&self) -> Option<Error> {
-        self.connection.as_ref()?.reporter.warning.clone()
-    }
-
-    pub fn broker(&self) -> Option<Broker> {
-        let Some(Connection { state, .. }) = &self.connection else {
-            return self.failure.clone().map(|error| Broker { connected: false, error: Some(error) });
+    pub fn broker(&self, state: &DeviceState) -> Option<Broker> {
+        let Some(connection) = &self.connection else {
+            return state
+                .fault(&Concern::Broker)
+                .map(|error| Broker { connected: false, error: Some(error) });
         };
-        Some(Broker { connected: matches!(state, Some(Ok(_))), error: state.clone().and_then(Result::err) })
+        Some(Broker {
+            connected: connection.is_up(),
+            error: connection.up_since.clone().and_then(Result::err),
+        })
     }
 
     /// It is too early to know what the broker holds. On a slow link, the answer to this device's
     /// first message queues behind the retained ones, and so marks their end.
     pub fn is_busy(&self) -> bool {
-        let Some(Connection { state, publisher, .. }) = &self.connection else { return false };
+        let Some(Connection { up_since, publisher, .. }) = &self.connection else { return false };
         let patience =
             if publisher.awaits_acknowledgement() { SLOWEST_ANSWER } else { RETAINED_ARRIVE_WITHIN };
-        state.as_ref().is_none_or(|state| state.as_ref().is_ok_and(|since| since.elapsed() < patience))
+        up_since.as_ref().is_none_or(|since| since.as_ref().is_ok_and(|since| since.elapsed() < patience))
     }
 
     pub fn next_report_in(&self) -> Option<Duration> {
         self.connection.as_ref()?.reporter.held_back_for()
     }
-}
 
-impl Agent {
-    pub(super) fn connect(&mut self) -> Result<()> {
-        let connected = self.try_to_connect();
-        let before = std::mem::replace(&mut self.uplink.failure, connected.clone().err());
-        connected.inspect_err(|error| {
-            if before.is_none() && self.role == super::Role::Daemon {
-                tracing::error!("cannot connect: {error}")
-            }
-        })
+    pub fn report(&mut self, state: &mut DeviceState, scheduler: &Scheduler) {
+        let warnings = self.warnings(state);
+        let Some(connection) = &mut self.connection else { return };
+        // Until the runtimes are known, the report from before the restart says more.
+        let is_due = connection.is_up() && state.is_probed();
+        let report = is_due.then(|| connection.reporter.make(state, scheduler.models(state), warnings));
+        connection.reporter.send(state, &connection.publisher, report);
     }
 
-    fn try_to_connect(&mut self) -> Result<()> {
-        let config = self.world.config.clone();
-        if config.mqtt.url.is_none() || self.uplink.connection.is_some() {
-            return Ok(());
+    /// Connects, unless that has been done or no broker is configured.
+    pub fn connect(&mut self, state: &mut DeviceState) -> Result<()> {
+        let is_due = state.config().mqtt.url.is_some() && self.connection.is_none();
+        let connected = if is_due { self.open(state) } else { Ok(()) };
+        state.note(Concern::Broker, connected.as_ref().err());
+        connected
+    }
+
+    /// Takes up the keys, credentials and documents that can be read again. A new connection brings back
+    /// what was refused meanwhile.
+    pub fn recover(&mut self, state: &mut DeviceState) -> Result<()> {
+        if state.desired().has_recovered(state.config(), state.store()) {
+            self.disconnect(state);
+            state.take_config(state.config().clone(), Trust::load(state.config()));
         }
-        let (fleet, device) = (config.mqtt.fleet.clone(), identity::device_id(&config)?);
-        let key = self.device_key(&config)?;
-        let topic = |leaf| topics::of_device(&fleet, &device, leaf);
-        let namesakes = presence::Namesakes::new();
+        self.connect(state)
+    }
+
+    fn open(&mut self, state: &mut DeviceState) -> Result<()> {
+        let config = state.config().clone();
+        let (fleet, device) = (&config.mqtt.fleet, identity::device_id(&config)?);
+        let reporter = Reporter::new(&config, device.clone(), device_key::load_or_make(state, &config)?);
+        let (duplicates, topic) = (presence::Duplicates::new(), |leaf| reporter.topic(leaf));
         let own_topics = [Leaf::Desired, Leaf::Online, Leaf::Command, Leaf::Chunk, Leaf::Pull].map(topic);
         let session = Session {
             client_id: config.mqtt.client_id.clone().unwrap_or_else(|| format!("stoker-{fleet}-{device}")),
-            subscriptions: own_topics.into_iter().chain([topics::desired(&fleet, None)]).collect(),
-            last_will: Some((topic(Leaf::Online), namesakes.presence(false))),
+            subscriptions: own_topics.into_iter().chain([topics::desired(fleet, None)]).collect(),
+            last_will: Some((topic(Leaf::Online), duplicates.presence(false))),
             packet_limit: link::PACKET_LIMIT,
         };
-        self.uplink.connections_made += 1;
-        let (mailbox, offered) = (Mailbox::default(), answers::Offered::default());
-        let publisher = link::connect(&config.mqtt, session, self.sorter(mailbox.clone(), offered.clone()))?;
-        self.fetcher.broker =
-            Some(BrokerSource { publisher: publisher.clone(), topic: topic(Leaf::Fetch), mailbox });
-        self.uplink.connection = Some(Connection {
-            board: Board::detect(&SystemFiles::new(&config.root)),
-            publisher,
-            fleet,
-            device,
-            key,
-            state: None,
-            reporter: reports::Reporter::default(),
-            namesakes,
-            answered: answers::Answered::default(),
-            offered,
-        });
+        self.connections_made += 1;
+        let (mailbox, offered) = (Mailbox::default(), Offered::default());
+        let publisher = link::connect(&config.mqtt, session, self.router(mailbox.clone(), offered.clone()))?;
+        let source = BrokerSource { publisher: publisher.clone(), topic: topic(Leaf::Fetch), mailbox };
+        lock(state.fetcher()).broker = Some(source);
+        let answerer = Answerer::new(publisher.clone(), offered);
+        self.connection = Some(Connection { publisher, up_since: None, reporter, answerer, duplicates });
         Ok(())
     }
 
     /// Runs on the link's thread, so that file transfers bypass the main loop.
-    fn sorter(&self, mailbox: Mailbox, offered: answers::Offered) -> impl FnMut(LinkEvent) + use<> {
+    fn router(&self, mailbox: Mailbox, offered: Offered) -> impl FnMut(LinkEvent) + use<> {
         let (events, number, mut throttle) =
-            (self.events.clone(), self.uplink.connections_made, Throttle::default());
+            (self.events.clone(), self.connections_made, Throttle::default());
         move |event| {
             if let LinkEvent::Message { topic, payload } = &event {
                 match topics::split(topic) {
@@ -172,40 +150,46 @@ impl Agent {
         }
     }
 
-    pub(super) fn link_event(&mut self, number: u64, event: LinkEvent) {
-        let is_current = number == self.uplink.connections_made;
-        let Some(connection) = self.uplink.connection.as_mut().filter(|_| is_current) else { return };
+    pub fn hear(&mut self, state: &mut DeviceState, scheduler: &Scheduler, number: u64, event: LinkEvent) {
+        let warnings = self.warnings(state);
+        let Some(connection) = self.connection.as_mut().filter(|_| number == self.connections_made) else {
+            return;
+        };
+        let addressee = |topic| topics::split(topic).map_or(Addressee::Fleet, |_| Addressee::Device);
         match event {
             LinkEvent::Up => {
-                tracing::info!("connected to the broker as {}", connection.device);
-                (connection.state, connection.reporter) = (Some(Ok(Instant::now())), Default::default());
+                connection.up_since = Some(Ok(Instant::now()));
+                connection.reporter.connected();
                 connection.announce(true);
-                self.world.ledger.retry_downloads(|code| code == Code::Unreachable);
-                self.stale = true;
+                state.world_mut().ledger.retry_downloads(|code| code == Code::Unreachable);
             }
             LinkEvent::Down(error) => {
-                if !matches!(connection.state, Some(Err(_))) {
+                if !matches!(connection.up_since.replace(Err(error.clone())), Some(Err(_))) {
                     tracing::warn!("{error}");
                 }
-                connection.state = Some(Err(error));
             }
-            LinkEvent::Restarting => connection.state = None,
+            LinkEvent::Restarting => connection.up_since = None,
             LinkEvent::Subscribed => {}
-            LinkEvent::Shunned { topic } => {
+            LinkEvent::Shunned { ref topic } => {
                 let error = error!(
                     TooLarge,
                     "the broker holds a message on {topic} that is far too large; replace it"
                 );
-                let own = topics::split(&topic).is_some();
-                self.note_refusal(own, Some(error));
+                state.change_desired(|desired, _, _| desired.refuse(addressee(topic), error));
             }
-            LinkEvent::Message { topic, payload } => match topics::split(&topic) {
-                None => self.desired_arrived(false, payload),
-                Some((_, Leaf::Desired)) => self.desired_arrived(true, payload),
-                Some((_, Leaf::Command)) => self.question_arrived(&payload),
+            LinkEvent::Message { ref topic, payload } => match topics::split(topic) {
+                None | Some((_, Leaf::Desired)) => state.change_desired(|desired, config, store| {
+                    desired.receive(config, store, addressee(topic), payload)
+                }),
+                Some((_, Leaf::Command)) => {
+                    let Connection { answerer, reporter, .. } = connection;
+                    let report = reporter.make(state, scheduler.models(state), warnings);
+                    let answered = answerer.answer(state, reporter, report, &payload);
+                    answered.unwrap_or_else(|error| tracing::debug!("a question went unanswered: {error}"));
+                }
                 Some((_, Leaf::Online)) => {
-                    if let Some(warning) = connection.namesakes.hear(&payload) {
-                        self.record(None, None, "duplicate_id", warning.message);
+                    if let Some(warning) = connection.duplicates.hear(&payload) {
+                        state.record(None, None, HistoryEvent::DuplicateId, warning.message);
                     }
                 }
                 Some(_) => {}
@@ -213,10 +197,17 @@ impl Agent {
         }
     }
 
-    pub(super) fn disconnect(&mut self) {
-        self.report_now();
-        self.fetcher.broker = None;
-        if let Some(connection) = self.uplink.connection.take() {
+    /// Sends a last report, and disconnects.
+    pub fn leave(&mut self, state: &mut DeviceState, scheduler: &Scheduler) {
+        self.connection.iter_mut().for_each(|connection| connection.reporter.stop_holding_back());
+        self.report(state, scheduler);
+        self.disconnect(state);
+    }
+
+    fn disconnect(&mut self, state: &mut DeviceState) {
+        lock(state.fetcher()).broker = None;
+        state.note(Concern::Report, None);
+        if let Some(connection) = self.connection.take() {
             connection.announce(false);
             connection.publisher.close();
         }

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 const SIGHTINGS_NEEDED: u32 = 2;
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(3600);
 
-pub(super) struct Namesakes {
+/// How often another process has been seen on this device's `online` topic.
+pub(super) struct Duplicates {
     instance: u32,
     /// Until then, what is retained may be from before this process started.
     heard_own: bool,
@@ -16,7 +17,7 @@ pub(super) struct Namesakes {
     last_sighting: Instant,
 }
 
-impl Namesakes {
+impl Duplicates {
     pub fn new() -> Self {
         Self { instance: fastrand::u32(..), heard_own: false, sightings: 0, last_sighting: Instant::now() }
     }

@@ -1,93 +1,95 @@
 //! Sends the device's state when it has changed in more than its progress.
 
-use super::{Agent, Connection};
-use crate::base::{Error, Name, document::Document};
-use crate::config::BuildPolicy;
-use crate::protocol::envelope;
+use crate::base::{Error, Name, Result, document::Document};
+use crate::config::{BuildPolicy, Config};
+use crate::daemon::desired::Addressee;
+use crate::daemon::state::{Concern, DeviceState};
+use crate::device::{Board, SystemFiles};
 use crate::protocol::report::{Policy, Reads, Report, Runtime};
-use crate::protocol::topics::Leaf;
-use crate::protocol::{desired::Desired, question::Question};
-use crate::release::{Manifest, Supplement, features::Feature};
+use crate::protocol::topics::{self, Leaf};
+use crate::protocol::{desired::Desired, envelope, question::Question, status::ModelStatus};
+use crate::release::{Manifest, Supplement, features::Feature, keys::SigningKey};
+use crate::{mqtt::link::Publisher, reconcile::Host};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 /// AWS IoT takes one retained message a second on a topic, and a poor link is spared the passing states.
 const SPACING: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
+/// Who this device is, and what it has last said.
 pub(super) struct Reporter {
-    last: Option<(Report, Instant)>,
+    fleet: Name,
+    device: Name,
+    key: SigningKey,
+    board: Board,
+    last: Option<Report>,
+    not_before: Instant,
     is_holding_back: bool,
-    sent: u64,
-    /// For each model, how many reports had been sent when it last changed.
-    pub changed: BTreeMap<Name, u64>,
-    /// What the last report left out, or why it was not sent.
-    pub warning: Option<Error>,
-}
-
-impl Reporter {
-    pub fn held_back_for(&self) -> Option<Duration> {
-        self.last
-            .as_ref()
-            .filter(|_| self.is_holding_back)
-            .map(|(_, sent_at)| SPACING.saturating_sub(sent_at.elapsed()))
-    }
+    /// When each model last changed.
+    changed: BTreeMap<Name, Instant>,
 }
 
 fn newest<T: Document>() -> (String, u64) {
     (T::KIND.into(), T::FORMAT)
 }
 
-impl Agent {
-    pub(in crate::daemon) fn report(&mut self) {
-        self.send_report(SPACING);
+impl Reporter {
+    pub fn new(config: &Config, device: Name, key: SigningKey) -> Self {
+        let (fleet, board) = (config.mqtt.fleet.clone(), Board::detect(&SystemFiles::new(&config.root)));
+        let (last, is_holding_back, changed) = Default::default();
+        Self { fleet, device, key, board, last, not_before: Instant::now(), is_holding_back, changed }
     }
 
-    pub(super) fn report_now(&mut self) {
-        self.send_report(Duration::ZERO);
+    pub fn topic(&self, leaf: Leaf) -> String {
+        topics::of_device(&self.fleet, &self.device, leaf)
     }
 
-    fn send_report(&mut self, spacing: Duration) {
-        let connected =
-            self.uplink.connection.as_ref().filter(|connection| matches!(connection.state, Some(Ok(_))));
-        // Until then, the report from before the restart says more.
-        let is_probed =
-            self.world.config.runtimes.keys().all(|runtime| self.world.probes.contains_key(runtime));
-        let report = connected.filter(|_| is_probed).map(|connection| self.make_report(connection));
-        let Some(connection) = &mut self.uplink.connection else { return };
-        connection.reporter.is_holding_back = false;
-        let Some(mut report) = report else { return };
-        let lasting = report.lasting();
-        match &connection.reporter.last {
-            Some((last, _)) if *last == lasting => return,
-            Some((_, sent_at)) if sent_at.elapsed() < spacing => {
-                return connection.reporter.is_holding_back = true;
-            }
-            _ => {}
-        }
-        let reporter = &mut connection.reporter;
-        let before = reporter.last.as_ref().map_or(&[][..], |(last, _)| &last.models);
-        for model in lasting.models.iter().filter(|model| !before.contains(model)) {
-            reporter.changed.insert(model.name.clone(), reporter.sent);
-        }
-        reporter.changed.retain(|name, _| lasting.models.iter().any(|model| model.name == *name));
-        reporter.sent += 1;
-        let shortened = super::fit::fit(&mut report, 0, &reporter.changed);
-        let signed = envelope::sign(&connection.key, &report).map_err(|error| error.about("cannot report"));
-        let warning = signed.as_ref().err().cloned().or(shortened);
-        warning.iter().filter(|_| reporter.warning.is_none()).for_each(|warning| tracing::warn!("{warning}"));
-        reporter.warning = warning;
-        let done = signed
-            .map_or(true, |payload| connection.publisher.retain(&connection.topic(Leaf::State), payload));
-        if done {
-            connection.reporter.last = Some((lasting, Instant::now()));
+    pub fn sign(&self, document: &impl Document) -> Result<Vec<u8>> {
+        envelope::sign(&self.key, document)
+    }
+
+    /// Returns the warning, if something had to be left out for it and `beside` more bytes to fit a message.
+    pub fn fit(&self, report: &mut Report, beside: usize) -> Option<Error> {
+        super::fit::fit(report, beside, &self.changed)
+    }
+
+    /// The broker may have lost the last report.
+    pub fn connected(&mut self) {
+        tracing::info!("connected to the broker as {}", self.device);
+        (self.last, self.not_before) = (None, Instant::now());
+    }
+
+    pub fn stop_holding_back(&mut self) {
+        self.not_before = Instant::now();
+    }
+
+    pub fn held_back_for(&self) -> Option<Duration> {
+        self.is_holding_back.then(|| self.not_before.saturating_duration_since(Instant::now()))
+    }
+
+    pub fn send(&mut self, state: &mut DeviceState, publisher: &Publisher, report: Option<Report>) {
+        let news = report
+            .map(|report| (report.lasting(), report))
+            .filter(|(lasting, _)| self.last.as_ref() != Some(lasting));
+        let now = Instant::now();
+        self.is_holding_back = news.is_some() && now < self.not_before;
+        let Some((lasting, mut report)) = news.filter(|_| !self.is_holding_back) else { return };
+        let before = self.last.as_ref().map_or(&[][..], |last| &last.models);
+        let changed = lasting.models.iter().filter(|model| !before.contains(model));
+        self.changed.extend(changed.map(|model| (model.name.clone(), now)));
+        self.changed.retain(|name, _| lasting.models.iter().any(|model| model.name == *name));
+        let shortened = self.fit(&mut report, 0);
+        let signed = self.sign(&report).map_err(|error| error.about("cannot report"));
+        state.note(Concern::Report, signed.as_ref().err().or(shortened.as_ref()));
+        if signed.map_or(true, |payload| publisher.retain(&self.topic(Leaf::State), payload)) {
+            (self.last, self.not_before) = (Some(lasting), Instant::now() + SPACING);
         }
     }
 
-    pub(super) fn make_report(&self, connection: &Connection) -> Report {
-        let config = &self.world.config;
+    pub fn make(&self, state: &DeviceState, models: Vec<ModelStatus>, warnings: Vec<Error>) -> Report {
+        let (config, desired) = (state.config(), state.desired());
         let runtimes = config.runtimes.iter().map(|(name, settings)| {
-            let probed = self.world.probes.get(name).map(|probe| probe.facts.as_ref());
+            let probed = state.world().probes.get(name).map(|probe| probe.facts.as_ref());
             let facts = probed.and_then(Result::ok);
             Runtime {
                 name: name.clone(),
@@ -97,36 +99,32 @@ impl Agent {
                 error: probed.and_then(Result::err).cloned(),
             }
         });
+        let formats =
+            [newest::<Desired>(), newest::<Question>(), newest::<Manifest>(), newest::<Supplement>()];
         Report {
-            fleet: connection.fleet.clone(),
-            device: connection.device.clone(),
-            key: connection.key.public_base64(),
+            fleet: self.fleet.clone(),
+            device: self.device.clone(),
+            key: self.key.public_base64(),
             stoker: env!("CARGO_PKG_VERSION").into(),
-            board: connection.board.name.clone(),
-            jetpack: connection.board.jetpack.clone(),
+            board: self.board.name.clone(),
+            jetpack: self.board.jetpack.clone(),
             labels: config.labels.clone(),
-            trusts: self.trust.keys.ids(),
+            trusts: desired.trust().keys.ids(),
             policy: Policy {
                 builds: config.idle.build != BuildPolicy::Never,
                 keeps_source: config.fetch.keep_source,
                 allows_unverified: config.verify.allow_unverified,
             },
             runtimes: runtimes.collect(),
-            generation: self.uplink.generation(false),
-            desired: self.uplink.accepted[0].as_ref().map(|accepted| accepted.id),
-            device_generation: self.uplink.generation(true),
-            refused: self.uplink.refusal(),
-            warnings: self.warnings(),
-            models: self.model_statuses(),
+            generation: desired.generation(Addressee::Fleet),
+            desired: desired.accepted(Addressee::Fleet).map(|accepted| accepted.id),
+            device_generation: desired.generation(Addressee::Device),
+            refused: desired.refusal(),
+            warnings,
+            models,
             models_left_out: 0,
             reads: Some(Reads {
-                formats: [
-                    newest::<Desired>(),
-                    newest::<Question>(),
-                    newest::<Manifest>(),
-                    newest::<Supplement>(),
-                ]
-                .into(),
+                formats: formats.into(),
                 features: Feature::KNOWN.iter().copied().collect(),
             }),
         }

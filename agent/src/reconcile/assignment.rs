@@ -1,11 +1,11 @@
 //! What a job is given to work with, and the records that it makes of that.
 
-use super::{Plan, Task, View};
 use crate::base::{Digest, FileRef, Result, clock, document::Document};
+use crate::decide::{Plan, Task, View};
 use crate::model::{plan::Header, ultralytics};
-use crate::records::Sources;
+
 use crate::records::engine::{BuildRecord, Origin, Source};
-use crate::records::{Engine, Slot, StoredSlot};
+use crate::records::{Engine, Slot, Sources, StoredSlot};
 use crate::release::keys::{Signed, TrustedKeys};
 use crate::release::{Manifest, Prebuilt, Variant};
 use crate::runtime::{Class, Facts};
