@@ -107,6 +107,10 @@ pub fn reasons(entries: &[&ModelStatus]) -> String {
         let live = entry.version.as_ref().filter(|_| entry.version != entry.wanted);
         let serving = live.map(|live| format!(" (version {live} stays live)")).unwrap_or_default();
         text += &format!("{}{runtime}: {}{serving}\n", entry.name, entry.reason);
+        // It is about the live engine, and would mislead under another version's reason.
+        text.extend(
+            entry.judged.iter().filter(|_| live.is_none()).map(|judged| format!("  judged: {judged}\n")),
+        );
         text.extend(entry.notes.iter().map(|note| format!("  note: {note}\n")));
     }
     text
@@ -140,6 +144,9 @@ pub fn list(context: &Context) -> Result<Output> {
         let latency = latency.map(|ms| format!(", {ms:.2} ms")).unwrap_or_default();
         let test = match engine.outcome() {
             _ if engine.damaged => "damaged".into(),
+            Some(Outcome::Smoke) if engine.test.as_ref().is_some_and(|test| test.samples > 0) => {
+                format!("no expected outputs{latency}")
+            }
             Some(Outcome::Smoke) => format!("smoke test only{latency}"),
             Some(outcome) => format!("{outcome}{latency}"),
             None => "not yet".into(),

@@ -9,7 +9,8 @@ fn a_request_that_is_too_large_or_never_ends_gets_no_metrics_and_holds_up_no_oth
     device.configure(&format!("metrics.listen = '127.0.0.1:{port}'"));
     let _daemon = device.start();
     let answer_to = |request: String| {
-        let (mut stream, mut answer) = (std::net::TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
+        let (mut stream, mut answer) =
+            (std::net::TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
         stream.write_all(request.as_bytes()).unwrap();
         // It may hang up with a reset.
         let _ = stream.read_to_string(&mut answer);

@@ -85,3 +85,14 @@ fn an_error_is_printed_once() {
         assert_eq!((output.status.success(), printed.matches(message).count()), (false, 1), "{printed}");
     }
 }
+
+#[test]
+fn install_and_why_say_how_the_live_engine_was_judged() {
+    let device = Device::scripted(json!({}));
+    device.write("in.npy", npy("1, 4", &[1.0; 4]));
+    let printed = |line: &str| String::from_utf8(device.command(line).output().unwrap().stdout).unwrap();
+    for line in [&device.install_line(1, "--sample in.npy --reference none"), "why det"] {
+        assert_has(printed(line), "\n  judged: no expected outputs");
+    }
+    assert_has(printed("list"), "no expected outputs");
+}

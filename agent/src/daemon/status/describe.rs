@@ -1,7 +1,7 @@
 //! Puts one slot's step, and what is being done about it, into words.
 
 use crate::base::control::Progress;
-use crate::base::{Error, Span};
+use crate::base::{Error, Span, text};
 use crate::decide::gate::Now;
 use crate::decide::{Step, Task, View};
 use crate::protocol::status::{ModelStatus, State};
@@ -61,6 +61,14 @@ fn notes(view: &View, shown: Option<&Error>) -> Vec<String> {
         notes
             .extend(reasons.map(|reason| format!("the live engine is not tuned for this runtime: {reason}")));
     }
+    let judgement = live.and_then(|live| live.test.as_ref()?.judgement.as_ref());
+    notes.extend(
+        judgement
+            .into_iter()
+            .flat_map(|judgement| &judgement.warnings)
+            .take(3)
+            .map(|warning| text::excerpt(warning)),
+    );
     let overruled = view.world.ledger.models.get(&view.slot.model).and_then(|model| model.fleet.as_ref());
     notes.extend(overruled.filter(|fleet| fleet.release != view.wanted()).map(|fleet| {
         let wish = fleet.version.as_ref().map_or("it removed".into(), |version| format!("version {version}"));

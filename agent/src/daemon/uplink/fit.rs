@@ -21,7 +21,7 @@ fn needs_attention(model: &ModelStatus) -> bool {
 /// Keeps all that a rollout goes by.
 fn shorten(model: &mut ModelStatus) {
     (model.notes, model.progress, model.sha256) = (Vec::new(), None, None);
-    (model.build_seconds, model.latency_ms) = (None, None);
+    (model.build_seconds, model.latency_ms, model.judged) = (None, None, None);
     let is_self_evident = !model.pending || model.error.is_some();
     model.reason = if is_self_evident { model.state.to_string() } else { text::excerpt(&model.reason) };
 }
