@@ -4,8 +4,7 @@ use crate::support::*;
 use std::sync::{Arc, Mutex};
 
 /// An app that loads whatever is live when told to, unless a file `refuse-VERSION` exists.
-fn with_app(settings: &str) -> Device {
-    let device = Device::real(RTX_1_7);
+fn add_app(device: Device, settings: &str) -> Device {
     device.write("reload", "echo $STOKER_VERSION >>reloads; [ -e refuse-$STOKER_VERSION ] || sha256sum \"$STOKER_PATH\" >serving");
     device.configure("[apps.cam]\nmodels = ['det']\nreload.command = 'sh reload'\nconfirm = { file = 'serving', within = '1s' }");
     device.configure(settings);
@@ -13,9 +12,14 @@ fn with_app(settings: &str) -> Device {
     device
 }
 
+/// For faults of the app, in which the builder plays no part.
+fn with_app(settings: &str) -> Device {
+    add_app(Device::scripted(json!({})), settings)
+}
+
 #[test]
 fn an_app_that_keeps_the_old_engine_gets_it_back_and_the_version_stays_out() {
-    let device = with_app("");
+    let device = add_app(Device::real(RTX_1_7), "");
     device.write("refuse-2", "");
     assert_has(device.refuses(&device.install_line(2, ""), "not_confirmed"), "cam did not confirm version 2");
     device.refuses("sync", "not_confirmed");
@@ -101,7 +105,7 @@ fn a_signal_reloads_but_without_confirmation_it_is_only_installed() {
 
 #[test]
 fn a_healthy_answer_without_the_version_is_no_confirmation() {
-    let (device, app) = (Device::real(RTX_1_7), Host::serving("/nowhere".as_ref()));
+    let (device, app) = (Device::scripted(json!({})), Host::serving("/nowhere".as_ref()));
     app.script(|_| Answer::Raw("200 OK".into(), r#"{"version": "1", "workers": 2}"#.into()));
     device.configure(&format!("[apps.cam]\nmodels = ['det']\nreload.http = '{0}/reload'\nconfirm = {{ http = '{0}/health', proof = 'version', within = '1s' }}", app.url));
     assert_eq!(device.install(1, "")["state"], "serving");
@@ -242,7 +246,7 @@ fn a_check_of_the_runtime_does_not_restart_a_stopped_app() {
 
 #[test]
 fn an_app_that_a_hook_started_outlives_stoker() {
-    let device = Device::real(RTX_1_7);
+    let device = Device::scripted(json!({}));
     device.write(
         "restart",
         "(while [ ! -e go ] && [ -e restart ]; do sleep 0.02; done; echo printing && echo >survived) &",

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixDatagram;
 
 #[test]
 fn systemd_hears_of_readiness_status_and_stopping_and_the_watchdog_is_fed() {
-    let device = Device::real(RTX_1_7);
+    let device = Device::scripted(json!({}));
     let systemd = UnixDatagram::bind(device.path("notify")).unwrap();
     systemd.set_read_timeout(Some(std::time::Duration::from_secs(180))).unwrap();
     let await_message = |part: &str| {
