@@ -14,6 +14,7 @@ pub mod config;
 pub mod daemon;
 pub mod decide;
 pub mod device;
+pub mod diagnose;
 pub mod fetch;
 pub mod fleet;
 pub mod idle;
