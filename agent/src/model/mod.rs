@@ -11,6 +11,7 @@ pub mod ultralytics;
 use crate::base::{AtPath, Result, text};
 use std::{fs::File, io::Read, path::Path};
 
+/// What `install` and `release create` take as a model.
 pub enum ModelFile {
     Onnx(onnx::Model),
     Plan(plan::PlanFile),

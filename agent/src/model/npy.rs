@@ -1,4 +1,7 @@
 //! NumPy's `.npy` and `.npz` files.
+//!
+//! The `npyz` crate is not used. It refuses headers that NumPy and Stoker 0.1.0 take (the byte orders `=`
+//! and `|` for floats), and its count of the elements overflows on a hostile shape.
 
 use super::tensor::{DType, Tensor};
 use crate::base::{AtPath, Bytes, Result, text};
@@ -12,7 +15,7 @@ const ARRAY_LIMIT: usize = 10_000;
 /// NumPy itself reads no header beyond 10,000 bytes unless it is told to.
 const HEADER_LIMIT: usize = 64 << 10;
 
-/// The array of an `.npy` file has no name.
+/// A file's arrays with their names. That of an `.npy` file has none.
 pub type Arrays = Vec<(Option<String>, Tensor)>;
 
 pub fn read(path: &Path) -> Result<Arrays> {

@@ -8,7 +8,9 @@ use std::{collections::BTreeMap, fmt, ops::Range};
 /// NumPy's own. TensorRT's is 8.
 pub const RANK_LIMIT: usize = 64;
 
-keywords!(DType {
+keywords!(
+/// The type of a tensor's elements, by NumPy's name for it.
+DType {
     Float32 = "float32", Uint8 = "uint8", Int8 = "int8", Uint16 = "uint16", Int16 = "int16", Int32 = "int32",
     Int64 = "int64", Text = "string", Bool = "bool", Float16 = "float16", Float64 = "float64", Uint32 = "uint32",
     Uint64 = "uint64", Complex64 = "complex64", Complex128 = "complex128", Bfloat16 = "bfloat16",
@@ -76,6 +78,7 @@ impl DType {
     }
 }
 
+/// One size of a declared shape.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Dimension {
@@ -100,6 +103,7 @@ impl fmt::Display for Dimension {
     }
 }
 
+/// An input or output as a model declares it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TensorSpec {
@@ -136,6 +140,7 @@ impl fmt::Display for TensorSpec {
     }
 }
 
+/// What an app must know of a model to run it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Interface {
@@ -179,7 +184,7 @@ fn by_name(specs: &[TensorSpec]) -> BTreeMap<&str, &TensorSpec> {
     specs.iter().map(|spec| (&*spec.name, spec)).collect()
 }
 
-/// Little-endian and row-major.
+/// An array of numbers, little-endian and row-major.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {
     dtype: DType,

@@ -11,9 +11,14 @@ use crate::runtime::{BuilderKind, Class, Environment, Facts};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
-keywords!(Origin { Built = "built", Prebuilt = "prebuilt" });
-keywords!(Outcome { Matched = "matched", Smoke = "smoke", Unverified = "unverified", Failed = "failed" });
+keywords!(
+/// Whether this device built an engine, or was given it.
+Origin { Built = "built", Prebuilt = "prebuilt" });
+keywords!(
+/// How a test ended. A smoke test ran the engine, with nothing to compare its outputs with.
+Outcome { Matched = "matched", Smoke = "smoke", Unverified = "unverified", Failed = "failed" });
 
+/// One plan on this device, for one model and runtime.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Engine {
     pub model: Name,
@@ -39,6 +44,7 @@ pub struct Engine {
     pub damaged: bool,
 }
 
+/// The model and recipe that an engine is built from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "StoredSource", into = "StoredSource")]
 pub struct Source {
@@ -71,6 +77,7 @@ impl From<StoredSource> for Source {
     }
 }
 
+/// How a build on this device went.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BuildRecord {
     pub builder: BuilderKind,
@@ -84,6 +91,7 @@ pub struct BuildRecord {
     pub warnings: Vec<String>,
 }
 
+/// An engine's last test, and the runtime that it holds for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TestRecord {
     pub outcome: Outcome,

@@ -61,7 +61,7 @@ pub struct Sample {
     pub fp32_reference: bool,
 }
 
-/// The file holds the bare elements.
+/// A tensor in a release. Its file holds the bare elements.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct StoredTensor {
@@ -124,7 +124,7 @@ impl StoredTensor {
     }
 }
 
-/// An element passes if it is within `atol + rtol * |expected|`.
+/// An output that a sample must give, with the tolerance that 0.1.0 tests it by.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Expected {
