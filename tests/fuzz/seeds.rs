@@ -93,6 +93,12 @@ pub fn manifests() -> Vec<Vec<u8>> {
     variant["recipe"]["dla"] = json!({"core": 1, "gpu_fallback": true});
     variant["recipe"]["exclude_tactics"] = json!(["cudnn"]);
     seeds.push(full.to_string().into());
+    let picture = &mut full["samples"][0]["inputs"]["images"];
+    (picture["dtype"], picture["shape"]) = (json!("uint8"), json!([1, 1, 4, 4]));
+    picture["scaling"] = json!({"dtype": "float16", "axis": 1, "scale": [0.5], "offset": [-1.0]});
+    full["samples"][0]["task"] = json!("detect");
+    (full["format"], full["needs"]) = (json!(2), json!(["task", "compact_samples"]));
+    seeds.push(full.to_string().into());
     seeds
 }
 

@@ -212,6 +212,13 @@ fn documents_that_no_device_could_use_are_refused() {
     assert_has(refusal("/samples/0/inputs", huge), "takes more than");
     assert_has(refusal("/samples/0/inputs/images/shape", json!([7])), "do not make");
     assert_has(refusal("/samples/0/outputs/scores/atol", json!(-1)), "tolerance");
+    let of_a_picture = |pointer: &str, value| {
+        let pointer = format!("/samples/0/inputs/images/scaling/{pointer}");
+        Manifest::parse(&changed(seeds.last().unwrap(), &pointer, value)).unwrap_err()
+    };
+    for (pointer, value) in [("axis", json!(4)), ("scale", json!([])), ("dtype", json!("int32"))] {
+        assert_has(of_a_picture(pointer, value), "its scaling");
+    }
     assert_has(refusal("/variants/0/onnx/size", json!(64 * GIB + 1)), "at most");
     let supplement = changed(&seeds[1], "/plan/file/size", json!(u64::MAX));
     assert_eq!(Supplement::parse(&supplement).unwrap_err().code, Code::TooLarge);

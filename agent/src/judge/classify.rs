@@ -9,6 +9,8 @@ use crate::records::judgement::Figure;
 const NAMES: [&str; 6] = ["logit", "prob", "class", "score", "softmax", "cls"];
 /// No trained classifier gives a larger logit.
 const LOGIT_LIMIT: f32 = 100.0;
+/// Nor does any list more of its top classes.
+const TOP_LIMIT: usize = 1024;
 
 /// An output of class numbers that goes with the scores.
 pub enum Labels {
@@ -23,7 +25,12 @@ impl Labels {
         let rows = || scores.values.chunks(scores.width());
         outputs.values().filter(|labels| !labels.is_float && !labels.values.is_empty()).find_map(|labels| {
             let each = labels.values.len() / rows().len();
-            if labels.shape == scores.shape && rows().all(|row| row.is_sorted_by(|a, b| a >= b)) {
+            let are_distinct = |row: &[f32]| (1..row.len()).all(|at| !row[..at].contains(&row[at]));
+            if labels.shape == scores.shape
+                && each <= TOP_LIMIT
+                && labels.values.chunks(each).all(are_distinct)
+                && rows().all(|row| row.is_sorted_by(|a, b| a >= b))
+            {
                 return Some(Self::OfEachScore(labels.name.into()));
             }
             let leads = |(row, labels): (&[f32], &[f32])| largest(row.iter().copied()).0 as f32 == labels[0];
@@ -51,10 +58,11 @@ pub fn is_likely(array: &Array, outputs: &Arrays) -> bool {
     }
     let rows = || array.values.chunks(array.width());
     let adds_up = |row: &[f32]| are_probabilities(row) && (row.iter().sum::<f32>() - 1.0).abs() < 0.01;
+    let is_imagenet = matches!(array.width(), 1000 | 1001);
     rows().all(adds_up)
-        || array.is_named(&NAMES)
+        || (array.is_named(&NAMES) && !array.is_named(&["emb", "feat", "token"]))
         || Labels::find(array, outputs).is_some()
-        || (rows().all(has_winner) && !array.is_named(&super::embed::NAMES))
+        || ((is_imagenet || rows().all(has_winner)) && !array.is_named(&super::embed::NAMES))
 }
 
 /// The largest value is further above the rest than chance would put it, and the smallest is not.

@@ -78,6 +78,13 @@ impl Judge {
         }
     }
 
+    /// Takes a name for each class from the lines of a file, unless the model's metadata gave them.
+    pub fn name_classes(&mut self, lines: &str) {
+        if self.context.labels.is_empty() {
+            self.context.labels.extend(lines.lines().map(Into::into));
+        }
+    }
+
     /// A tolerance that the user gave replaces all that would be inferred, but not a named task.
     fn checks(&self, reference: &Reference, expected: &Arrays) -> Vec<Check> {
         let mut checks = checks::choose(expected, self.stated.or(self.inferred));

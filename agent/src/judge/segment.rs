@@ -33,6 +33,7 @@ enum Pixel {
 
 impl Layout {
     pub fn of(array: &Array) -> Option<Self> {
+        array.values.first()?;
         let are_classes = !array.is_float || are_whole(&array.values);
         let (height, width, pixel) = match (&array.shape[..], &array.squeezed()[..]) {
             (&[_, height, width, classes @ (2..)], _) if array.has_channels_last() && array.shape[1] > 1 => {
@@ -52,7 +53,7 @@ impl Layout {
             Pixel::Scores { last: false, .. } if !array.is_float => Pixel::Class,
             other => other,
         };
-        (height.min(width) >= LEAST_SIDE && !array.values.is_empty()).then_some(Self { height, width, pixel })
+        (height.min(width) >= LEAST_SIDE).then_some(Self { height, width, pixel })
     }
 
     /// Class numbers that form regions, scores that add up to one, or anything named as a mask.

@@ -39,9 +39,13 @@ fn a_plan_is_judged_by_its_task_too() {
     py(&device, "detector(); np.savez('in.npz', x=detections())");
     device.run(&install(1, ""));
     device.write("m.plan", std::fs::read(device.current("model.plan")).unwrap());
+    device.write("labels.txt", "\u{feff}cyclist\r\ncar\r\n");
     answer(&device, &["blind.npz"]);
-    let message = device.refuses("install m.plan --sample in.npz --expect right.npz", "wrong_outputs");
-    assert_has(message, "sample 1: 3 of 3 detections are missing");
+    let line = "install m.plan --sample in.npz --expect right.npz --side-file labels.txt";
+    assert_has(
+        device.refuses(line, "wrong_outputs"),
+        "sample 1: 3 of 3 detections are missing, such as cyclist 0.87",
+    );
 }
 
 #[test]

@@ -19,6 +19,9 @@ use crate::runtime::Class;
 /// About how many bytes of samples one run of the child takes. Its outputs are all in memory at once.
 const RUN_SIZE: u64 = 64 << 20;
 
+/// How the names end of the side files that list a class on each line.
+const LABEL_FILES: [&str; 3] = ["labels.txt", "classes.txt", ".names"];
+
 /// The type that the engine's input has: the parser narrows what TensorRT cannot hold.
 fn bound_type(declared: DType, class: &Class) -> DType {
     match declared {
@@ -38,6 +41,16 @@ impl Job {
         let (samples, names) = (&manifest.samples, judged::sample_names(manifest));
         let precision = judged::precision_for(manifest, manifest.variant_for(&engine.class));
         let (mut judge, mut variety) = (judged::judge_for(manifest, precision), Variety::default());
+        let labels = manifest
+            .side_files
+            .iter()
+            .find(|side| LABEL_FILES.iter().any(|ending| side.path.ends_with(ending)));
+        // They only make a message clearer.
+        if let Some(Ok(lines)) =
+            labels.map(|side| text::read(&self.store.engine_folder(engine).join(&side.path), SIZE_LIMIT))
+        {
+            judge.name_classes(&lines);
+        }
         for (index, name) in names.iter().enumerate() {
             judge.study(&self.reference(index)?).map_err(|error| error.about(name))?;
         }

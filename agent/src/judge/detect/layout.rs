@@ -68,7 +68,14 @@ impl<'a> Table<'a> {
             }
             _ => return None,
         };
-        (images > 0 && width > 0).then_some(Self { array, images, rows, width, transposed: false })
+        // An empty list may state any number of images.
+        ((1..=array.values.len().max(1024)).contains(&images) && width > 0).then_some(Self {
+            array,
+            images,
+            rows,
+            width,
+            transposed: false,
+        })
     }
 
     /// Another output with something for each of this one's rows.
@@ -106,9 +113,12 @@ impl<'a> Table<'a> {
 
     /// Whether the four columns from `first` are corners; nothing if they are no boxes at all.
     fn has_corners(&self, first: usize) -> Option<bool> {
+        self.has_corners_in(first, 0..self.images * self.rows)
+    }
+
+    fn has_corners_in(&self, first: usize, rows: impl Iterator<Item = usize>) -> Option<bool> {
         let [a, b, c, d] = [0, 1, 2, 3].map(|offset| self.column(first + offset));
-        let used: Vec<_> =
-            (0..a.len()).filter(|row| [&a, &b, &c, &d].iter().any(|v| v[*row] != 0.0)).collect();
+        let used: Vec<_> = rows.filter(|row| [&a, &b, &c, &d].iter().any(|v| v[*row] != 0.0)).collect();
         // Rows of background need not make sense.
         let mostly = |test: &dyn Fn(usize) -> bool| {
             10 * used.iter().filter(|row| test(**row)).count() >= 9 * used.len()
@@ -256,6 +266,7 @@ impl Layout {
         let is_count = |array: &&Array| {
             array.values.len() == boxes.images
                 && are_whole(&array.values)
+                && array.values.iter().all(|count| (0.0..=boxes.rows as f32).contains(count))
                 && (array.is_named(&["num", "count"]) || (!array.is_float && boxes.rows > 1))
         };
         let count = outputs.values().find(is_count).map(|array| array.name);
@@ -268,6 +279,10 @@ impl Layout {
             let place = rest.iter().position(|table| table.width == 1 && test(&table.array.values))?;
             Some(rest.remove(place).all())
         };
+        // What lies beyond the count may be anything.
+        let is_counted = |row: &usize| {
+            count.is_none_or(|name| ((row % boxes.rows) as f32) < outputs[name].values[row / boxes.rows])
+        };
         let class = take(are_classes)?;
         let score = match boxes.width {
             4 => take(are_probabilities)?,
@@ -276,7 +291,7 @@ impl Layout {
         Some(Self {
             images: boxes.images,
             boxes: boxes.columns(0..4),
-            corners: boxes.has_corners(0)?,
+            corners: boxes.has_corners_in(0, (0..boxes.images * boxes.rows).filter(is_counted))?,
             scores: Scores::Listed { score, class, count: count.map(Into::into) },
             extras: rest.iter().map(Table::all).collect(),
             is_likely: true,

@@ -120,6 +120,7 @@ impl Layout {
         let mut confident: Vec<_> = (0..rows.len()).filter(|place| rows[*place].score >= CONFIDENT).collect();
         confident.sort_by(|a, b| rows[*b].score.total_cmp(&rows[*a].score));
         if self.is_list() {
+            confident.truncate(DETECTION_LIMIT);
             return confident;
         }
         let mut kept = Vec::<usize>::new();

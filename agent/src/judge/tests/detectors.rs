@@ -239,6 +239,29 @@ fn a_near_tie_may_change_what_a_threshold_a_top_k_or_nms_lets_through() {
 }
 
 #[test]
+fn a_list_with_nothing_confident_is_judged_by_its_weaker_rows() {
+    let rows = |left: f64| {
+        Vec::from_iter((1..=20).rev().map(|n| row(left + 150.0 * f64::from(n), 0.01 * f64::from(n))))
+    };
+    let reference = Reference { outputs: list(&rows(0.0), 20), ..Reference::default() };
+    let mut judge = Judge::new(None, Precision::Fp16, None);
+    judge.study(&reference).unwrap();
+    assert_eq!(judge.check(&reference, &list(&rows(0.5), 20)), Ok(()));
+    assert!(judge.check(&reference, &list(&rows(60.0), 20)).unwrap_err().message.contains("below 0.25"));
+}
+
+#[test]
+fn the_count_of_efficient_nms_must_be_that_of_its_rows() {
+    let right = outputs(Head::EfficientNms, &[scene(&mut Rng::with_seed(1), Head::EfficientNms, 3)]);
+    let mut case = Case::new("EfficientNMS".into(), Task::Detect, Precision::Fp16, right.clone());
+    for count in [-1.0, 0.0, 19.0, 21.0] {
+        let mut found = right.clone();
+        found.insert("num_dets".into(), tensor(DType::Int32, &[1, 1], [count]));
+        case.fails(&format!("a count of {count}"), &found);
+    }
+}
+
+#[test]
 fn a_list_without_padding_may_be_longer_or_shorter() {
     let unbatched = |rows: &[Vec<f64>]| floats("detections", &[rows.len(), 6], rows.concat());
     let rows = [row(0.0, 0.9), row(300.0, 0.251)];

@@ -99,3 +99,55 @@ fn each_run(mut test: impl FnMut(&mut Rng, Precision, f64)) {
         }
     }
 }
+
+/// Small outputs of sizes, values and names that each layout looks for, in any mix.
+fn odd_outputs(random: &mut Rng, shapes: &[(&str, Vec<usize>)]) -> Tensors {
+    let output = |(name, shape): &(&str, Vec<usize>)| {
+        let (dtype, kind) =
+            (random.choice([DType::Float32, DType::Float32, DType::Int32]).unwrap(), random.u8(..6));
+        let values = (0..shape.iter().product()).map(|at: usize| match kind {
+            0 => 0.0,
+            1 => random.f64(),
+            2 => f64::from(random.u8(..3)),
+            3 => normal(random) * 1e38,
+            4 => [10.0, 10.0, 50.0, 50.0, random.f64(), 1.0][at % 6],
+            _ => normal(random),
+        });
+        ((*name).into(), tensor(dtype, shape, values))
+    };
+    shapes.iter().map(output).collect()
+}
+
+#[test]
+fn no_output_upsets_the_judge_and_each_agrees_with_itself() {
+    for seed in 0..250 * seeds().end {
+        let random = &mut Rng::with_seed(seed);
+        let size = |random: &mut Rng| random.choice([0, 1, 1, 1, 2, 4, 4, 5, 6, 7, 16]).unwrap();
+        let shared = Vec::from_iter((0..random.usize(..3)).map(|_| size(random)));
+        let names = random.choose_multiple(
+            ["boxes", "logits", "num", "labels", "mask", "hidden", "y"],
+            1 + seed as usize % 4,
+        );
+        let shape = |name| {
+            (name, shared.iter().copied().chain((0..random.usize(..3)).map(|_| size(random))).collect())
+        };
+        let mut shapes: Vec<(&str, Vec<_>)> = names.into_iter().map(shape).collect();
+        let reference = Reference { outputs: odd_outputs(random, &shapes), ..Reference::default() };
+        if seed % 5 == 0 {
+            shapes[0].1.iter_mut().take(1).for_each(|first| *first = size(random));
+        }
+        let found = odd_outputs(random, &shapes);
+        for task in [None, Some(Task::Detect), Some(Task::Classify), Some(Task::Segment), Some(Task::Embed)] {
+            let mut judge = Judge::new(task, Precision::Fp16, None);
+            if judge.study(&reference).is_ok() {
+                assert_eq!(
+                    judge.check(&reference, &reference.outputs),
+                    Ok(()),
+                    "seed {seed}: {task:?} {shapes:?}"
+                );
+                let verdict = judge.check(&reference, &found);
+                assert!(verdict.err().is_none_or(|error| error.code == Code::WrongOutputs));
+            }
+        }
+    }
+}
