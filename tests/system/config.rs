@@ -157,3 +157,13 @@ fn release_commands_take_their_key_from_the_environment() {
         assert!(operator.command(line).env("STOKER_KEY", "ops.key").output().unwrap().status.success());
     }
 }
+
+#[test]
+fn every_command_and_flag_has_help() {
+    fn unexplained(command: &clap::Command) -> Vec<String> {
+        let flags = command.get_arguments().filter(|flag| flag.get_help().is_none());
+        let own = flags.map(|flag| format!("{} {}", command.get_name(), flag.get_id()));
+        own.chain(command.get_subcommands().flat_map(unexplained)).collect()
+    }
+    assert_eq!(unexplained(&stoker::cli::command()), [""; 0]);
+}

@@ -2,6 +2,7 @@
 
 mod args;
 mod checks;
+mod commands;
 mod compare;
 mod detect;
 mod export;
@@ -22,9 +23,9 @@ use crate::pack::trtexec_flags;
 use crate::protocol::command::Request;
 use crate::socket::client::Connector;
 use crate::store::Store;
-use args::{Cli, Command};
 use clap::Parser;
 use clap::error::{ContextKind, ErrorKind};
+use commands::{Cli, Command};
 use output::Output;
 use std::path::PathBuf;
 use std::process::ExitCode;
