@@ -1,4 +1,4 @@
-.PHONY: demo check test compat deb bench lint tools
+.PHONY: demo check test compat deny deb bench lint tools
 
 demo:
 	scripts/demo
@@ -12,6 +12,9 @@ test: lint
 
 compat: tools
 	tests/compat/run
+
+deny:
+	scripts/check-crates
 
 deb:
 	packaging/build
