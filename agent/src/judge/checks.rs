@@ -157,8 +157,9 @@ impl Check {
     pub fn weakness(&self, expected: &Arrays, trial: &mut Context) -> Result<Option<String>> {
         let subject = self.subject();
         Ok(match self {
-            Self::Detections(layout) => (!layout.holds_a_detection(expected))
-                .then(|| "no sample holds a detection, so an engine that finds nothing could pass".into()),
+            Self::Detections(layout) if !layout.holds_a_detection(expected) => {
+                Some("no sample holds a detection, so an engine that finds nothing could pass".into())
+            }
             Self::Masks(name, layout) if !layout.shows_two_classes(&expected[&**name]) => Some(format!(
                 "{subject} has one class in every sample, so an engine that sees nothing could pass"
             )),

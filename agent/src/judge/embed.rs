@@ -4,7 +4,7 @@
 
 use super::array::{Array, brief, dot, largest, mean, quantile, rms};
 use super::context::Context;
-use super::limits::part_of;
+use super::limits::{TELLING_COUNT, part_of};
 use crate::base::Result;
 use crate::records::judgement::Figure;
 
@@ -21,7 +21,13 @@ pub fn is_likely(array: &Array) -> bool {
     let is_even = || {
         let negative = mean(array.values.iter().map(|value| f32::from(*value < 0.0)));
         let usual = quantile(array.values.iter().map(|value| value.abs()), 0.5);
-        (0.25..0.75).contains(&negative) && usual > 0.1 * rms(&array.values)
+        // Among a few vectors, only `tensors` would see that a tiny dimension is gone.
+        let is_tiny = |first: usize| {
+            array.values[first..].iter().step_by(array.width()).all(|value| value.abs() < 2e-3 * usual)
+        };
+        let hides_one = (2..TELLING_COUNT).contains(&(array.values.len() / array.width()))
+            && (0..array.width()).any(is_tiny);
+        (0.25..0.75).contains(&negative) && usual > 0.1 * rms(&array.values) && !hides_one
     };
     let is_flat = array.shape.len() <= 3 || array.shape[2..].iter().all(|size| *size == 1);
     fits(array)
@@ -79,7 +85,7 @@ pub fn judge(expected: &Array, found: &Array, context: &mut Context) -> Result<(
         context.figures.note(Figure::LeastCosine, vector.cosine);
         context.figures.note(Figure::LengthDifference, (vector.length - 1.0).abs());
     }
-    if vectors.len() >= 8 { check_dimensions(expected, found, limits.relative) } else { Ok(()) }
+    if vectors.len() >= TELLING_COUNT { check_dimensions(expected, found, limits.relative) } else { Ok(()) }
 }
 
 /// A small dimension hardly turns a vector, but the layer that reads it may weigh it heavily.

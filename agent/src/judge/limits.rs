@@ -2,6 +2,9 @@
 
 use crate::release::recipe::Precision;
 
+/// With fewer values, a channel may be small by chance.
+pub const TELLING_COUNT: usize = 8;
+
 /// The thresholds of every task, for one precision.
 pub struct Limits {
     /// Of a value, as a share of its own size plus its channel's.

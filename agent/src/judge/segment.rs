@@ -1,6 +1,6 @@
 //! Masks, class by class, so that borders may move a little but a small class cannot vanish.
 
-use super::array::{Array, are_probabilities, are_whole, brief, largest, mean, rms};
+use super::array::{Array, are_probabilities, are_whole, brief, largest, mean, quantile, rms};
 use super::context::{Context, in_batch};
 use super::limits::part_of;
 use crate::base::Result;
@@ -56,23 +56,35 @@ impl Layout {
         (height.min(width) >= LEAST_SIDE).then_some(Self { height, width, pixel })
     }
 
-    /// Class numbers that form regions, scores that add up to one, or anything named as a mask.
+    /// Classes that form regions, scores that add up to one, or anything named as a mask.
     pub fn is_likely(&self, array: &Array) -> bool {
         let is_named = array.is_named(&NAMES) && !array.is_named(&["proto"]);
         let first = &array.values[..self.values_per_mask()];
         match self.pixel {
             _ if self.height.min(self.width) < 2 * LEAST_SIDE => false,
             Pixel::Class => {
-                let repeats = |step| mean(first.iter().zip(&first[step..]).map(|(a, b)| f32::from(a == b)));
                 let is_blank_float = array.is_float && first.iter().all(|value| *value == first[0]);
-                is_named || (repeats(1).min(repeats(self.width)) > 0.4 && !is_blank_float)
+                is_named || (self.evenness(first) > 0.4 && !is_blank_float)
             }
             Pixel::Above(_) => is_named && (array.shape.len() == 4 || !array.is_named(&["logit"])),
             Pixel::Scores { .. } => {
                 let adds_up = |pixel| (self.scores(first, pixel).sum::<f32>() - 1.0).abs() < 0.01;
-                is_named || (are_probabilities(first) && (0..self.pixels()).all(adds_up))
+                let lead = |pixel| largest(self.scores(first, pixel)).1 - mean(self.scores(first, pixel));
+                let are_logits = || {
+                    first.iter().any(|score| *score < 0.0)
+                        && (0.85..0.999).contains(&self.evenness(first))
+                        && quantile((0..self.pixels()).map(lead), 0.25) > 0.5 * rms(first)
+                };
+                is_named || (are_probabilities(first) && (0..self.pixels()).all(adds_up)) || are_logits()
             }
         }
+    }
+
+    /// The share of pixels whose class is that of the next, across or down, whichever is less.
+    fn evenness(&self, values: &[f32]) -> f32 {
+        let mask = self.mask(values);
+        let repeats = |step| mean(mask.iter().zip(&mask[step..]).map(|(a, b)| f32::from(a == b)));
+        repeats(1).min(repeats(self.width))
     }
 
     pub fn shows_two_classes(&self, array: &Array) -> bool {
@@ -199,7 +211,7 @@ fn check_scores(layout: &Layout, expected: &[f32], found: &[f32], context: &Cont
     if layout.pixel == Pixel::Class {
         return Ok(());
     }
-    let floor = 0.05 * rms(expected);
+    let floor = 0.05 * rms(expected).min(1.0);
     for plane in 0..layout.planes() {
         let scores = |values| (0..layout.pixels()).map(move |pixel| layout.score(values, pixel, plane));
         let size = mean(scores(expected).map(f32::abs));

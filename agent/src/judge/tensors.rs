@@ -2,7 +2,7 @@
 
 use super::array::{Array, brief, quantile, rms};
 use super::context::Context;
-use super::limits::part_of;
+use super::limits::{TELLING_COUNT, part_of};
 use crate::base::Result;
 use crate::records::judgement::Figure;
 
@@ -10,8 +10,6 @@ use crate::records::judgement::Figure;
 const OUTLIER_REACH: f32 = 4.0;
 /// How many tolerances a whole channel may be off, by root mean square.
 const CHANNEL_REACH: f32 = 2.0;
-/// With fewer values, a channel may be small by chance.
-const TELLING_COUNT: usize = 8;
 
 /// The slices of an output along one axis.
 struct Channels {
@@ -30,24 +28,34 @@ struct Sums {
 }
 
 impl Channels {
-    fn along(axis: usize, array: &Array) -> Self {
+    /// The channels of `other` are first brought to one size. Otherwise a slice would seem small
+    /// wherever its one large value happens to be near zero.
+    fn along(axis: usize, array: &Array, other: Option<&Self>) -> Self {
+        let whole = rms(&array.values);
+        let weight = |index| {
+            other.map_or(1.0, |other| whole / other.scales[other.holding(index)].max(f32::MIN_POSITIVE))
+        };
         let (count, stride) = (array.shape[axis], array.shape[axis + 1..].iter().product::<usize>());
         let mut sums = vec![Sums::default(); count];
         for (index, value) in array.values.iter().enumerate() {
             let sums = &mut sums[index / stride % count];
-            sums.values += f64::from(*value);
-            sums.squares += f64::from(*value).powi(2);
+            let weighted = f64::from(*value) * f64::from(weight(index));
+            sums.values += weighted;
+            sums.squares += weighted.powi(2);
             sums.zeros += usize::from(*value == 0.0);
             sums.negatives += usize::from(*value < 0.0);
         }
         let each = array.values.len() / count;
         let size = |sums: &Sums| (sums.squares / each as f64).sqrt() as f32;
-        let whole = rms(&array.values);
         let (small, usual) = (quantile(sums.iter().map(size), 0.06), quantile(sums.iter().map(size), 0.5));
         // Where a channel's size says nothing of the sums behind it, its errors do not shrink with it.
         let floor = |sums: &Sums| {
             let is_tail = sums.negatives == 0 && sums.values / (each as f64) < 0.5 * f64::from(size(sums));
-            if each < TELLING_COUNT {
+            // A few values are all this small by chance once in a million times.
+            let is_tiny = size(sums) < usual * 1e-6f32.powf(1.0 / each as f32);
+            let is_small_by_design =
+                is_tiny && each > 1 && sums.zeros == 0 && (usual > 1.0 || sums.negatives > 0);
+            if each < TELLING_COUNT && !is_small_by_design {
                 whole.min(1.0).max(small)
             } else if 2 * sums.zeros > each {
                 // Mostly cut off, as by a ReLU.
@@ -73,7 +81,10 @@ impl Channels {
             _ => vec![1, last],
         };
         axes.retain(|axis| array.shape[*axis] > 1);
-        axes.into_iter().map(|axis| Self::along(axis, array)).collect()
+        axes.sort_by_key(|axis| array.shape[*axis]);
+        let first = axes.first().map(|axis| Self::along(*axis, array, None));
+        let second = axes.get(1).map(|axis| Self::along(*axis, array, first.as_ref()));
+        first.into_iter().chain(second).collect()
     }
 
     fn holding(&self, index: usize) -> usize {

@@ -132,7 +132,7 @@ impl Matching {
         self.pair(Fit::OtherClass, count / 4, |row| row.score > 1.0 - 0.1 * limits.score && count >= 12);
         self.pair(Fit::OtherClass, usize::from(count >= 4), |row| row.score < 0.6);
         self.pair(Fit::OtherClass, count / 25, |_| true);
-        let at_threshold = (threshold.min(CONFIDENT) + limits.score).max(threshold + 0.02);
+        let at_threshold = (threshold.min(CONFIDENT) + limits.score).max(threshold + 0.2 * limits.score);
         self.excuse(usize::MAX, |row, _| row.score <= at_threshold);
         self.excuse(self.sides[EXPECTED].rows.len() / 3, |row, other| {
             other.cut.is_some_and(|cut| row.score <= cut + near)

@@ -87,7 +87,7 @@ fn segmenters() {
             ("class numbers as floats", &|mask| numbers(DType::Float32, mask)),
             ("NCHW", &|mask| {
                 floats(
-                    "logits",
+                    "y",
                     &[1, classes, height, width],
                     (0..count).map(|at| score(mask, at % pixels, at / pixels)),
                 )
@@ -167,7 +167,7 @@ fn tensors_whose_channels_differ_in_size() {
             (&[1, 3, 14, 14, 6], 1),
         ];
         for (shape, stride) in shapes {
-            let mut sizes = [600.0, 300.0, 20.0, 1.0, 0.3, 0.002];
+            let mut sizes = [600.0, random.choice([300.0, 2.0]).unwrap(), 5.0, 1.0, 0.3, 0.002];
             random.shuffle(&mut sizes);
             let size = |at: usize| sizes[at / stride % 6];
             let units: Vec<_> = (0..shape.iter().product()).map(|_| normal(random)).collect();
@@ -206,6 +206,14 @@ fn a_few_values_of_mixed_sizes_and_whole_numbers() {
     );
     case.passes("a value near zero is off", &floats("y", &[1, 4], [512.6, 300.0, 0.006, 0.9]));
     case.fails("the small one is gone", &floats("y", &[1, 4], [512.3, 300.1, 0.004, 0.0]));
+    let random = &mut Rng::with_seed(1);
+    let batch =
+        floats("y", &[4, 64], (0..256).map(|at| normal(random) * if at % 64 == 9 { 0.01 } else { 100.0 }));
+    let mut case = Case::new("four rows".into(), Task::Tensors, Precision::Fp16, batch.clone());
+    case.fails(
+        "the small column is gone",
+        &map_floats(&batch, |at, value| if at % 64 == 9 { 0.0 } else { value }),
+    );
     let numbers = |dtype, last| Tensors::from([("y".into(), tensor(dtype, &[2], [900.0, last]))]);
     for dtype in [DType::Int64, DType::Float32] {
         let mut case = Case::new("tokens".into(), Task::Tensors, Precision::Int8, numbers(dtype, 901.0));
