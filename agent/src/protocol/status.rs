@@ -96,6 +96,7 @@ impl ModelStatus {
 pub struct Log {
     pub runtime: Name,
     /// `build` or `test`.
+    #[schemars(extend("enum" = ["build", "test"]))]
     pub kind: String,
     pub text: String,
 }

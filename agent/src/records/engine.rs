@@ -12,11 +12,17 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
 keywords!(
-/// Whether this device built an engine, or was given it.
-Origin { Built = "built", Prebuilt = "prebuilt" });
+    /// Whether this device built an engine, or was given it.
+    Origin {
+        Built = "built", Prebuilt = "prebuilt";
+        /// From a newer Stoker.
+        Other
+    }
+);
 keywords!(
-/// How a test ended. A smoke test ran the engine, with nothing to compare its outputs with.
-Outcome { Matched = "matched", Smoke = "smoke", Unverified = "unverified", Failed = "failed" });
+    /// How a test ended. A smoke test ran the engine, with nothing to compare its outputs with.
+    Outcome { Matched = "matched", Smoke = "smoke", Unverified = "unverified", Failed = "failed" }
+);
 
 /// One plan on this device, for one model and runtime.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -96,7 +96,7 @@ fn a_newer_devices_words_are_shown_as_they_came() {
         report["runtimes"][0]["class"]["flavour"] = json!("tensorrt_quantum");
         let error = json!({"code": "too_sleepy", "message": "later"});
         let changes =
-            json!({"state": "hibernating", "error": error, "class": "orin-next", "judged": "mAP 0.99"});
+            json!({"state": "hibernating", "error": error, "class": "orin-next", "origin": "patched", "judged": "mAP 0.99"});
         report["models"][0].as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
     });
     let status = site.operator.run("fleet status --html page.html");
@@ -105,6 +105,7 @@ fn a_newer_devices_words_are_shown_as_they_came() {
         json!([device["error"], device["reads"]["features"], model["state"], model["error"]["code"]]),
         json!([null, ["teleport"], "hibernating", "too_sleepy"])
     );
+    assert_eq!(model["origin"], "patched");
     assert_eq!(json!([status["rollouts"][0]["done"], status["rollouts"][0]["devices"]]), json!([1, 2]));
     let page = read(site.operator.path("page.html"));
     for word in ["hibernating", "too_sleepy", "orin-next"] {
