@@ -11,15 +11,15 @@ struct Fleet {
 }
 
 impl Fleet {
+    /// These tests sync many times, and each sync would probe a real TensorRT again.
     fn new() -> Self {
+        Self::with(Device::scripted(json!({})))
+    }
+
+    fn with(device: Device) -> Self {
         let broker = Broker::start();
         let operator = Operator::on(&broker);
-        Self {
-            host: operator.host(),
-            device: operator.enrol(Device::real(RTX_1_7), &broker),
-            operator,
-            broker,
-        }
+        Self { host: operator.host(), device: operator.enrol(device, &broker), operator, broker }
     }
 
     fn publish(&self, version: u8, flags: &str) -> Value {
@@ -40,7 +40,7 @@ impl Fleet {
 
 #[test]
 fn a_published_release_is_pulled_built_activated_recorded_and_reported() {
-    let fleet = Fleet::new();
+    let fleet = Fleet::with(Device::real(RTX_1_7));
     let daemon = fleet.device.start();
     fleet.device.refuses("run", "busy");
     assert_eq!(fleet.publish(1, "")["generation"], 1);
@@ -66,7 +66,7 @@ fn a_published_release_is_pulled_built_activated_recorded_and_reported() {
 
 #[test]
 fn a_device_that_was_away_goes_straight_to_the_newest_and_reports_before_it_leaves() {
-    let fleet = Fleet::new();
+    let fleet = Fleet::with(Device::real(RTX_1_7));
     (1..=3).for_each(|version| drop(fleet.publish(version, "")));
     assert_eq!((fleet.synced_version(), fleet.device.count("built")), (json!("3"), 1));
     let report = &fleet.operator.run("fleet status")["devices"][0];
