@@ -110,17 +110,18 @@ fn a_device_is_found_among_absent_ones_where_a_wildcard_gets_nothing_retained() 
     let site = Site::scripted(2);
     enroll_absent(&site, "a", 0..100);
     enroll_absent(&site, "z", 100..200);
-    site.operator.configure(&relay(&site.broker, || {
-        let mut subscribed = BTreeSet::new();
-        move |packet: &mut Packet| {
-            let topics = packet.topics();
-            match packet.kind() {
-                relay::SUBSCRIBE => subscribed.extend(topics.clone()),
-                relay::UNSUBSCRIBE => subscribed.retain(|topic| !topics.contains(topic)),
-                _ => {}
+    // With no class on record, cam-0 is asked for in the middle of the absent ones.
+    let path = site.operator.path("fleet.toml");
+    write(&path, read(&path).replacen("classes =", "#", 1));
+    for sends_late in [false, true] {
+        site.operator.configure(&relay(&site.broker, move || {
+            let mut subscribed = BTreeSet::new();
+            move |packet: &mut Packet| {
+                packet.update(&mut subscribed);
+                packet.is_late = sends_late && packet.is_retained();
+                subscribed.len() <= 50 && (!packet.is_retained() || subscribed.contains(&packet.topics()[0]))
             }
-            subscribed.len() <= 50 && (!packet.is_retained() || subscribed.contains(&topics[0]))
-        }
-    }));
-    assert_eq!(site.operator.run("fleet classes")["classes"][0]["online"], 2);
+        }));
+        assert_eq!(site.operator.run("fleet classes")["classes"][0]["online"], 2, "late: {sends_late}");
+    }
 }

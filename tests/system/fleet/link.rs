@@ -123,11 +123,7 @@ fn within_aws_iots_limits_the_operator_finds_the_fleet_files_devices_by_name() {
         let (noted, mut subscribed) = (noted.clone(), BTreeSet::new());
         move |packet: &mut Packet| {
             let topics = packet.topics();
-            match packet.kind() {
-                relay::SUBSCRIBE => subscribed.extend(topics.clone()),
-                relay::UNSUBSCRIBE => subscribed.retain(|topic| !topics.contains(topic)),
-                _ => {}
-            }
+            packet.update(&mut subscribed);
             let is_too_deep = |topic: &String| topic.matches('/').count() > 7 || topic.len() > 256;
             if topics.len() > 8
                 || subscribed.len() > 50

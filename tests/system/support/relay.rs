@@ -1,6 +1,7 @@
 //! Sits between MQTT clients and a real broker, to play a broker that lies or has other rules.
 
 use super::Broker;
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
@@ -12,6 +13,8 @@ pub const UNSUBSCRIBE: u8 = 10;
 pub struct Packet {
     header: u8,
     pub body: Vec<u8>,
+    /// A rule that sets this sees the packet again a little later, after others have overtaken it.
+    pub is_late: bool,
 }
 
 impl Packet {
@@ -39,6 +42,14 @@ impl Packet {
         topics
     }
 
+    pub fn update(&self, subscribed: &mut BTreeSet<String>) {
+        match self.kind() {
+            SUBSCRIBE => subscribed.extend(self.topics()),
+            UNSUBSCRIBE => subscribed.retain(|topic| !self.topics().contains(topic)),
+            _ => {}
+        }
+    }
+
     pub fn quality(&self) -> u8 {
         self.header >> 1 & 3
     }
@@ -63,7 +74,7 @@ impl Packet {
         }
         let mut body = vec![0; length.iter().rev().fold(0, |sum, part| sum << 7 | usize::from(part & 0x7f))];
         from.read_exact(&mut body).ok()?;
-        Some((Self { header, body }, length))
+        Some((Self { header, body, is_late: false }, length))
     }
 }
 
@@ -85,8 +96,16 @@ pub fn relay<Rule: FnMut(&mut Packet) -> bool + Send + 'static>(
                 to.set_nodelay(true).unwrap();
                 std::thread::spawn(move || {
                     while let Some((mut packet, length)) = Packet::read(&mut from) {
-                        if rule.lock().unwrap()(&mut packet) {
-                            let _ = to.write_all(&[&[packet.header][..], &length, &packet.body].concat());
+                        let passes = rule.lock().unwrap()(&mut packet);
+                        let bytes = [&[packet.header][..], &length, &packet.body].concat();
+                        if packet.is_late {
+                            let (mut to, rule) = (to.try_clone().unwrap(), rule.clone());
+                            std::thread::spawn(move || {
+                                std::thread::sleep(std::time::Duration::from_millis(100));
+                                rule.lock().unwrap()(&mut packet).then(|| to.write_all(&bytes))
+                            });
+                        } else if passes {
+                            let _ = to.write_all(&bytes);
                         }
                     }
                     let _ = to.shutdown(Shutdown::Both);
