@@ -1,13 +1,15 @@
 //! A child's output, kept within bounds however much it prints.
 
 use crate::base::{Bytes, Result, text};
-use std::{collections::VecDeque, io::Read};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use std::collections::VecDeque;
+use std::io::{BufRead, BufReader, Read};
 
 const HEAD_LIMIT: usize = 128 << 10;
 const TAIL_LIMIT: usize = 384 << 10;
 pub const LINE_LIMIT: usize = 8 << 10;
 const SAVED_LOG_LIMIT: u64 = 512 << 20;
-const BLOCK_SIZE: usize = 256 << 10;
+const BLOCK_SIZE: u64 = 256 << 10;
 
 /// The start and the end of a child's output.
 #[derive(Default)]
@@ -47,28 +49,18 @@ pub fn check_size(size: u64) -> Result<()> {
     Ok(())
 }
 
-/// Reads a saved log in any encoding, a block at a time. A line longer than a block comes in pieces.
-pub fn read_lines(mut source: impl Read, mut on_line: impl FnMut(&str)) -> Result<()> {
+/// Reads a saved log in UTF-8 or UTF-16, with any line ending. A line longer than a block comes in pieces.
+pub fn read_lines(source: impl Read, mut on_line: impl FnMut(&str)) -> Result<()> {
+    let mut source = source.take(SAVED_LOG_LIMIT + 1);
+    let mut decoded = BufReader::new(DecodeReaderBytesBuilder::new().strip_bom(true).build(&mut source));
     let mut block = Vec::new();
-    let mut size = source.by_ref().take(2).read_to_end(&mut block)? as u64;
-    // Each block keeps the byte order mark in front, so that it decodes alone.
-    let (mark, newline): (usize, &[u8]) = match block[..] {
-        [0xff, 0xfe] => (2, b"\n\0"),
-        [0xfe, 0xff] => (2, b"\0\n"),
-        _ => (0, b"\n"),
-    };
-    loop {
-        size += source.by_ref().take((BLOCK_SIZE - block.len()) as u64).read_to_end(&mut block)? as u64;
-        check_size(size)?;
-        let is_last = block.len() < BLOCK_SIZE;
-        let last_newline = block.chunks(newline.len()).rposition(|unit| unit == newline);
-        let end = last_newline.filter(|_| !is_last).map_or(block.len(), |unit| (unit + 1) * newline.len());
-        text::decode(&block[..end]).lines().for_each(&mut on_line);
-        if is_last {
-            return Ok(());
-        }
-        block.drain(mark..end);
+    while decoded.by_ref().take(BLOCK_SIZE).read_until(b'\n', &mut block)? > 0 {
+        let text = String::from_utf8_lossy(&block);
+        let text = text.strip_suffix('\n').unwrap_or(&text);
+        text.strip_suffix('\r').unwrap_or(text).split('\r').for_each(&mut on_line);
+        block.clear();
     }
+    check_size(SAVED_LOG_LIMIT + 1 - source.limit())
 }
 
 /// TensorRT's distinct warnings, without their timestamps.
