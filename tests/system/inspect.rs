@@ -84,3 +84,25 @@ fn a_model_cut_anywhere_is_refused() {
         assert!(stoker::model::onnx::Model::read(Cursor::new(&whole[..length])).is_err(), "{length}");
     }
 }
+
+#[test]
+fn a_file_of_another_kind_is_named_with_the_way_to_an_onnx_file() {
+    let device = Device::bare();
+    let tar = [&b"model.onnx"[..], &[0; 247], b"ustar"].concat();
+    let cases: [(&[u8], &str); 10] = [
+        (b"\x80\x02\x8a\x0al\xfc", "torch.onnx.export"),
+        (b"\x10\0\0\0\0\0\0\0{ \"w\": {}}", "safetensors"),
+        (b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
+        (b"\x14\0\0\0ORTM", ".ort format"),
+        (&tar, "tar archive"),
+        (b"7z\xbc\xaf\x27\x1c", "7z"),
+        (b"PK\x03\x04metadata.json{\"keras_version\"", "Keras"),
+        (b"\x08\x01\x12\x02\x0a\x00", "SavedModel"),
+        (b"\x0a\x10\x0a\x01x\x12\x0bPlaceholder", "TensorFlow graph"),
+        (b"\x93NUMPY\x01\0", "--sample"),
+    ];
+    for (bytes, hint) in cases {
+        device.write("m.onnx", bytes);
+        assert_has(device.refuses("inspect m.onnx", "invalid_model"), hint);
+    }
+}

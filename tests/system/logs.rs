@@ -51,15 +51,39 @@ fn errors_that_a_build_survives_are_no_cause_and_faults_that_it_hides_are() {
 #[test]
 #[cfg_attr(not(field_data), ignore = "needs STOKER_FIELD_DATA")]
 fn posted_logs_get_their_labelled_cause() {
-    let folder = field_data("logs");
     let device = Device::bare();
-    for entry in serde_json::from_str::<Vec<Value>>(&read(folder.join("index.json"))).unwrap() {
-        assert_eq!(
-            cause(&device, &folder.join(entry["file"].as_str().unwrap())),
-            entry["cause"],
-            "{}",
-            entry["file"]
-        );
+    for folder in ["logs", "more-logs"].map(field_data) {
+        for entry in serde_json::from_str::<Vec<Value>>(&read(folder.join("index.json"))).unwrap() {
+            let log = folder.join(entry["file"].as_str().unwrap());
+            assert_eq!(cause(&device, &log), entry["cause"], "{}", entry["file"]);
+        }
+    }
+}
+
+#[test]
+fn an_unknown_failure_says_so_and_shows_the_lines_that_matter() {
+    let device = Device::bare();
+    let log = "[I] Local timing cache in use.\r[W] odd weights\r[I] quiet\r\x1b[31m[E] Error Code 2: odd\x1b[0m\r\
+               [E] Engine could not be created from network\r[I] bye";
+    device.write("log", log);
+    let found = device.run("diagnose log");
+    assert_eq!(
+        json!([found["cause"], found["detail"], found["blame"], found["stage"], found["line"]]),
+        json!(["builder_crashed", "unknown", "unknown", "build", "[E] Error Code 2: odd"])
+    );
+    let numbers: Value =
+        found["lines"].as_array().unwrap().iter().map(|line| line["number"].clone()).collect();
+    assert_eq!(numbers, json!([2, 4, 5]));
+    let text = device.command("diagnose log").output().unwrap().stdout;
+    assert_has(String::from_utf8_lossy(&text), "2: [W] odd weights");
+}
+
+#[test]
+fn an_operator_that_the_real_builder_lacks_is_named_in_each_of_its_wordings() {
+    for tool in [RTX_1_6, RTX_1_7] {
+        let device = Device::real(tool);
+        device.write("m.onnx", Onnx::new(1).with(|model| model.operator = "Det").bytes());
+        assert_has(device.refuses("install m.onnx --name det", "unsupported_operator"), "Det");
     }
 }
 

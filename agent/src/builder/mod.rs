@@ -4,7 +4,6 @@ pub mod diagnose;
 mod event;
 mod io_format;
 pub mod log;
-mod operators;
 pub mod probe;
 mod python;
 pub mod raw;

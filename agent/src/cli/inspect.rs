@@ -6,6 +6,7 @@ use crate::base::document::Document;
 use crate::base::{AtPath, Bytes, Code, RelativePath, Result, digest, text, text::or_unknown};
 use crate::builder::diagnose;
 use crate::daemon::load;
+use crate::diagnose::Blame;
 use crate::model::{self, ModelFile, onnx, plan::PlanFile};
 use crate::pack;
 use crate::release::contents::Content;
@@ -191,17 +192,29 @@ fn release(context: &Context, folder: &Folder) -> Result<Output> {
 pub fn diagnose(path: &Path) -> Result<Output> {
     let path = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
     let Some(found) = diagnose::diagnose_file(path)? else {
-        return Output::new(
-            json!({"cause": null, "line": null, "line_number": null, "retry": null, "advice": null}),
-            "this log shows no fault",
-        );
+        let json = json!({
+            "cause": null, "line": null, "line_number": null, "retry": null, "advice": null,
+            "detail": null, "blame": null, "stage": null, "lines": [],
+        });
+        return Output::new(json, "this log shows no fault");
     };
     let retry = if found.retry { "may help" } else { "does not help, unless something changes" };
-    let text = rows([
+    let blame = match found.blame {
+        Blame::Release => "the model or its recipe",
+        Blame::Device => "this device",
+        Blame::Unknown => "the log does not show it",
+    };
+    let summary = [
         ("Cause", found.cause.to_string()),
         ("Line", format!("{}: {}", found.line_number, found.line)),
+        ("Stage", or_unknown(found.stage)),
+        ("At fault", blame.into()),
         ("A retry", retry.into()),
         ("Next", found.advice.into()),
-    ]);
+    ];
+    let others = found.lines.iter().filter(|line| line.number != found.line_number);
+    let text = rows(
+        summary.into_iter().chain(others.map(|line| ("See also", format!("{}: {}", line.number, line.text)))),
+    );
     Output::new(found, text)
 }

@@ -67,6 +67,7 @@ pub fn release(config: &Config, command: Release) -> Result<Output> {
                 packer.pack_for(None, &file, &shown, siblings, name, Some(version))?;
             let release = Folder::create(&out, &manifest, &packer.contents, &key)?;
             let size = manifest.files().iter().map(|file| file.size).sum();
+            notes.sentences.extend(crate::diagnose::coverage::notes(&manifest));
             if manifest.samples.is_empty() {
                 notes.say("It has no --sample, so devices can only run a smoke test.");
             }

@@ -1,18 +1,13 @@
 //! Faults of an export that a builder would crash on, misname or accept.
 
 use crate::base::{Result, text};
+use crate::diagnose::operators;
 use crate::model::onnx::Facts;
-
-/// What ONNX Runtime's optimiser fuses operators into. No TensorRT has these.
-#[rustfmt::skip]
-const FUSED: &[&str] = &[
-    "BiasGelu", "EmbedLayerNormalization", "FusedConv", "FusedGemm", "FusedMatMul", "NhwcConv", "NhwcFusedConv",
-    "QuickGelu", "SkipLayerNormalization",
-];
 
 fn is_from_the_optimiser(operator: &str) -> bool {
     operator.split_once("::").is_some_and(|(domain, name)| {
-        domain == "com.microsoft.nchwc" || (domain == "com.microsoft" && FUSED.contains(&name))
+        domain == "com.microsoft.nchwc"
+            || (domain == "com.microsoft" && operators::is_from_onnx_runtime(name))
     })
 }
 

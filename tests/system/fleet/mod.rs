@@ -2,6 +2,7 @@
 
 mod census;
 mod desired;
+mod diagnosis;
 mod file;
 mod hostile;
 mod identity;

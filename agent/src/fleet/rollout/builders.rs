@@ -5,6 +5,7 @@ use super::{Options, Rollout, Step, Stop, hosting};
 use crate::base::control::Control;
 use crate::base::{Code, Error, Name, Result, durable};
 use crate::config::Transport;
+use crate::diagnose::blames_release;
 use crate::fetch::broker::{BrokerSource, Mailbox};
 use crate::fleet::census::Census;
 use crate::fleet::file::Contents;
@@ -25,26 +26,6 @@ use std::time::{Duration, Instant};
 const OFFLINE_PATIENCE: Duration = Duration::from_secs(180);
 const OFFER_WITHIN: Duration = Duration::from_secs(60);
 const PULL_ATTEMPTS: u32 = 3;
-
-/// Any other builder of the class would fail the same way.
-fn is_the_releases_fault(code: Code) -> bool {
-    use Code::*;
-    matches!(
-        code,
-        WrongOutputs
-            | TooSlow
-            | InvalidSample
-            | InvalidModel
-            | UnsupportedOperator
-            | PluginMissing
-            | ShapesMissing
-            | ShapesInvalid
-            | CalibrationMissing
-            | PrecisionUnavailable
-            | WorkspaceTooSmall
-            | InterfaceChanged
-    )
-}
 
 /// For each class that needs a build, the builders that are online, best first.
 pub fn candidates(
@@ -128,7 +109,7 @@ impl Rollout<'_> {
                     .map_or(Standing::Working, |report| self.goal(true).standing(report, Some(&class)));
                 let collected = match standing {
                     Standing::Done => self.collect(&builder, &class),
-                    Standing::Failed(error) if is_the_releases_fault(error.code) => {
+                    Standing::Failed(error) if blames_release(error.code, &self.release.manifest) => {
                         return Err(Stop::Failures([(builder, error)].into()));
                     }
                     Standing::Failed(error) => Err(error),

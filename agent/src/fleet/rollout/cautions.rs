@@ -1,6 +1,7 @@
 //! What an operator should know about a rollout, though it is no reason to refuse it.
 
 use crate::base::{Error, text};
+use crate::diagnose::coverage;
 use crate::fleet::census::Census;
 use crate::fleet::file::{Contents, Step};
 use crate::fleet::forecast::{self, Release};
@@ -30,6 +31,8 @@ pub fn cautions(
     let doubts =
         audience.iter().filter_map(|report| Some(release.distrust(report, signer)?.about(&report.device)));
     cautions.extend(doubts.take(DOUBTERS_NAMED));
+    let classes = audience.iter().flat_map(|report| report.classes_for(model));
+    cautions.extend(coverage::cautions(&release.manifest, classes));
     let mut too_old = BTreeMap::<_, Vec<_>>::new();
     for report in &audience {
         if let Some(cause) = release.too_new_for(report) {
