@@ -70,7 +70,7 @@ impl Packer<'_> {
     ) -> Result<(Manifest, Notes)> {
         let flags = self.flags;
         let (mut variants, mut plans) = (Vec::new(), Vec::new());
-        if path.join(Export::FILE).is_file() {
+        if path.is_dir() && path.join(Export::FILE).try_exists().at(path)? {
             plans.push(self.exported(path)?);
         } else {
             match model::read(path).map_err(|error| error.about(shown))? {
