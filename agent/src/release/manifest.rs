@@ -31,7 +31,7 @@ pub struct Manifest {
     pub max_latency_ms: Option<f64>,
     /// Its inputs or outputs differ from the last version's on purpose.
     pub interface_change: bool,
-    /// At least `features_used`. With any, the release is in format 2.
+    /// Packing lists `features_used` here. With any, the release is in format 2.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub needs: BTreeSet<Feature>,
 }
@@ -139,7 +139,9 @@ impl Document for Manifest {
         if self.variants.is_empty() && self.plans.is_empty() {
             fail!(BadDocument, "the release holds neither an ONNX model nor a plan");
         }
-        if let Some(unlisted) = self.features_used().difference(&self.needs).next() {
+        // Format 1 could hold a sample without outputs, and such a release stays valid.
+        let must_be_listed = |feature: &&Feature| **feature != Feature::InputsAlone;
+        if let Some(unlisted) = self.features_used().difference(&self.needs).find(must_be_listed) {
             fail!(BadDocument, "the release uses {unlisted}, and does not list it under `needs`");
         }
         self.files().iter().try_for_each(|file| check_file_size(file.size))?;
