@@ -18,6 +18,7 @@ pub enum Fault {
     DlaCompilerMissing,
     CudaDoesNotStart,
     CudaLibraryDoesNotStart,
+    CudaLibraryFailed,
     GpuNotSupported,
     AllocationFailed,
     NvmapAllocationFailed,
@@ -63,6 +64,7 @@ impl Fault {
             | Self::DlaCompilerMissing
             | Self::CudaDoesNotStart
             | Self::CudaLibraryDoesNotStart
+            | Self::CudaLibraryFailed
             | Self::GpuNotSupported => Code::RuntimeBroken,
             Self::AllocationFailed
             | Self::NvmapAllocationFailed
@@ -105,7 +107,7 @@ impl Fault {
             Self::CudaDoesNotStart => {
                 "the model is not at fault; check the driver, and that this user or container may use the GPU"
             }
-            Self::CudaLibraryDoesNotStart => {
+            Self::CudaLibraryDoesNotStart | Self::CudaLibraryFailed => {
                 "the model is not at fault; repair cuBLAS or cuDNN, or list them in the runtime's exclude_tactics"
             }
             Self::GpuNotSupported => "the model is not at fault; install a TensorRT that supports this GPU",
@@ -142,7 +144,14 @@ impl Fault {
 
     /// Many causes lead to these messages, so any other in the log comes first.
     pub(super) fn is_vague(self) -> bool {
-        matches!(self, Self::ParserRefused | Self::NotOnnx | Self::PlanDamaged | Self::GpuFault)
+        matches!(
+            self,
+            Self::ParserRefused
+                | Self::NotOnnx
+                | Self::PlanDamaged
+                | Self::GpuFault
+                | Self::CudaLibraryFailed
+        )
     }
 }
 

@@ -43,6 +43,8 @@ const PHRASES: &[(Sign, &[&str])] = &[
         "myelinCache.h", "Could not register plugin creator", "Plugin creator already registered", "dlerror:",
         "Attempting to import as plugin", "Attempting to check as plugin", "falling back to GPU",
         "Switching this layer's device type", "Unable to register cu", "driver shutting down", "pip's dependency",
+        // A destructor runs when the work is over, and DeepStream builds the engine that it does not find.
+        "::~", "Deserialize engine failed because file path",
     ]),
     (Survived, &["Skipping tactic", "The timing cache will not be used", "Successfully created plugin"]),
     (Began(Parse), &["Start parsing network model", "ONNX IR version", "Beginning ONNX file parsing"]),
@@ -57,6 +59,7 @@ const PHRASES: &[(Sign, &[&str])] = &[
     (Failed(Some(Start)), &["Builder creation failed"]),
     (Failed(Some(Parse)), &[
         "Failed to parse", "Parsing model failed", "failed to load ONNX file", "Could not parse", "While parsing node",
+        "Network must have at least one output",
     ]),
     (Failed(Some(Build)), &[
         "Engine could not be created", "Unable to create engine", "Network And Config setup failed",
@@ -99,7 +102,7 @@ const PHRASES: &[(Sign, &[&str])] = &[
     (Shows(DlaCompilerMissing), &["libnvdla_compiler"]),
     (Shows(GpuNotSupported), &[
         "Unsupported SM", "no kernel image is available", "is not supported by this TensorRT release",
-        "STATUS_ARCH_MISMATCH",
+        "STATUS_ARCH_MISMATCH", "Unknown embedded device detected. Please update",
     ]),
     (Shows(CudaDoesNotStart), &[
         "no CUDA-capable device", "driver version is insufficient", "CUDA initialization failure", "cuInit returned",
@@ -111,7 +114,7 @@ const PHRASES: &[(Sign, &[&str])] = &[
     (Shows(CudaLibraryDoesNotStart), &[
         "Could not initialize cu", "STATUS_NOT_INITIALIZED", "STATUS_VERSION_MISMATCH", "STATUS_SUBLIBRARY",
         "CUBLAS_STATUS_SUCCESS", "cublasLtWrapper", "cublasWrapper", "initializeCommonContext", "cudnnCreate(",
-        "cublasCreate", "SymbolAddress for",
+        "cublasCreate", "SymbolAddress for", "but running against",
     ]),
     (Shows(LibraryMissing), &[
         "error while loading shared libraries", "Unable to load library", "Could not load library",
@@ -172,15 +175,17 @@ const PHRASES: &[(Sign, &[&str])] = &[
         "Attribute not found", "cannot be used to compute a shape tensor", "is_weights()", "UNSUPPORTED_NODE",
         "UNSUPPORTED_GRAPH", "[7] Assertion failed", "[8] Assertion failed", "Unsupported ONNX data type",
         "must be an initializer", "unsupported input type", "unsupported datatype", "Unsupported data type",
+        "cannot use precision", "invalid weights type", "failed validation",
     ]),
     (Shows(NotOnnx), &["Failed to parse ONNX model", "Failed to parse the ONNX model", "MODEL_DESERIALIZE_FAILED", "Error parsing text-format"]),
     (Shows(ParserRefused), &[
         "[4] Assertion failed", "[5] Assertion failed", "[6] Assertion failed", "Invalid Node", "INVALID_NODE",
-        "INVALID_GRAPH", "INVALID_VALUE: Assertion", "Network must have at least one output",
+        "INVALID_GRAPH", "INVALID_VALUE: Assertion",
     ]),
     (Shows(GpuFault), &[
-        "illegal memory access", "launch failure", "launch timed out", "misaligned address", "STATUS_EXECUTION_FAILED",
+        "illegal memory access", "launch failure", "launch timed out", "misaligned address",
     ]),
+    (Shows(CudaLibraryFailed), &["STATUS_EXECUTION_FAILED", "STATUS_INTERNAL_ERROR", "STATUS_MAPPING_ERROR"]),
     (Lacks, &["not supported", "unsupported", "not support", "only support", "not yet supported", "not implemented"]),
 
     (Hides(ShapesDefaulted), &["but no shapes were provided"]),

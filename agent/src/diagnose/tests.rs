@@ -102,6 +102,20 @@ fn the_stage_tells_a_broken_model_from_wrong_shapes() {
 }
 
 #[test]
+fn consequences_blame_nobody_and_a_failing_library_blames_the_device() {
+    check(&["[E] never seen", "[E] Network must have at least one output"], Some(Unknown));
+    check(&["[E] 1: [a.h::~Context::3] Error Code 1: Myelin (on the way out)"], None);
+    check(
+        &["[E] Myelin (Compiled against cuBLAS 2 but running against cuBLAS 1.)"],
+        Some(CudaLibraryDoesNotStart),
+    );
+    let cudnn = "[E] Error Code 1: Cudnn (CUDNN_STATUS_EXECUTION_FAILED)";
+    check(&[cudnn, "[E] Building engine failed"], Some(CudaLibraryFailed));
+    check(&[cudnn, "[E] Error occurred during inference"], Some(GpuFault));
+    check(&["[E] Layer c failed validation"], Some(UnsupportedUse));
+}
+
+#[test]
 fn the_name_tells_an_operator_from_a_plugin() {
     let cases = [
         ("Mod", OperatorNotImported),

@@ -80,7 +80,9 @@ impl Evidence {
             Fault::NoImplementation => self.any_of(&[&STARVATION[..], &BREAKAGE, &SKIPPED_TACTICS].concat()),
             // TensorRT 7 advises a larger workspace whatever went wrong.
             Fault::WorkspaceTooSmall => self.any_of(&[&STARVATION[..], &BREAKAGE].concat()),
-            Fault::CudaLibraryDoesNotStart => self.any_of(&STARVATION),
+            // The builder times its own buffers, but a run's may be anyone's.
+            Fault::CudaLibraryFailed if self.stage != Some(Stage::Build) => Some(as_fault(Fault::GpuFault)),
+            Fault::CudaLibraryDoesNotStart | Fault::CudaLibraryFailed => self.any_of(&STARVATION),
             Fault::Unknown | Fault::GpuFault | Fault::PlanDamaged => {
                 self.any_of(&[&STARVATION[..], &BREAKAGE].concat())
             }
