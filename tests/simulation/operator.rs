@@ -153,8 +153,9 @@ impl Operator {
         };
         let output = json!({"name": "y", "dtype": "float32", "shape": [if other_interface { 3 } else { 2 }]});
         variant.model.interface.outputs.push(serde_json::from_value(output).unwrap());
+        let tensor = json!({"dtype": "int64", "shape": [], "file": self.new_file()});
         let sample =
-            json!({"inputs": {"x": {"dtype": "int64", "shape": [], "file": self.new_file()}}, "outputs": {}});
+            json!({"inputs": {"x": tensor}, "outputs": {"y": {"tensor": tensor, "atol": 0, "rtol": 0}}});
         let manifest = Manifest {
             name: model.clone(),
             version: name(&self.next_serial().to_string()),
