@@ -15,7 +15,9 @@ pub fn stored_slots(store: &Store) -> Result<BTreeMap<Slot, StoredSlot>> {
 pub fn world(config: Arc<Config>, store: &Store) -> Result<World> {
     let ledger = store.load_ledger()?;
     if ledger.is_none() {
-        tracing::warn!("the ledger is damaged; what is live stays live, but pins and holds are lost");
+        tracing::warn!(
+            "the ledger is damaged; what is live stays live, but local overrides and holds are lost"
+        );
     }
     let mut world = World {
         config,

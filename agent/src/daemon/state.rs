@@ -120,6 +120,10 @@ impl DeviceState {
     /// Logs when something begins to fail and when it works again, and nothing in between.
     pub fn note(&mut self, concern: Concern, fault: Option<&Error>) {
         match (self.faults.remove(&concern), fault) {
+            // A command that meets one of these prints it, and only the daemon logs at this level.
+            (None, Some(fault)) if matches!(concern, Concern::Broker | Concern::Config) => {
+                tracing::info!("{fault}")
+            }
             (None, Some(fault)) => tracing::error!("{fault}"),
             (Some(fault), None) => tracing::info!("no longer so: {fault}"),
             _ => {}
@@ -163,8 +167,10 @@ impl DeviceState {
         if !collected.as_ref().is_ok_and(|collected| collected.engines_removed == 0) {
             self.inventory_changed();
         }
-        self.is_stale |= matches!(goal, gc::Goal::Everything);
-        self.note(Concern::CleanUp, collected.as_ref().err());
+        match goal {
+            gc::Goal::Everything => self.is_stale = true,
+            gc::Goal::RoomFor(_) => self.note(Concern::CleanUp, collected.as_ref().err()),
+        }
         collected
     }
 

@@ -17,7 +17,7 @@ pub fn decide_again(host: &mut impl Host, in_scope: impl Fn(&Slot) -> bool, befo
             "someone pointed `current` at it".into(),
         );
     }
-    // What the fleet's documents come to depends on what is live and pinned.
+    // What the fleet's documents come to depends on what is live, and on local overrides.
     host.adopt_wishes();
     let now = host.now().moment;
     let (mut steps, mut settled_some) = (Steps::new(), false);

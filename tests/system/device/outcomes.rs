@@ -78,7 +78,8 @@ fn an_error_is_printed_once() {
     let device = serving_up_to(2);
     device.write("refuse-1", "");
     device.script(json!({"build_fails_with": "No importer registered for op: Frobnicate"}));
-    for line in [&device.install_line(3, ""), "retry det", "rollback det"] {
+    device.configure("[mqtt]\nurl = 'mqtt://127.0.0.1:1'\nusername = 'cam'\npassword_file = 'absent'");
+    for line in [&device.install_line(3, ""), "retry det", "rollback det", "sync"] {
         let output = device.command(line).output().unwrap();
         let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         let message = printed.lines().last().unwrap().split_once("): ").unwrap().1;

@@ -99,7 +99,8 @@ fn recover(story: &Story, stage: &Stage, crash: &Crash) {
     stage.disk.reboot();
     if crash.novelty == Novelty::Database {
         // Any order starts an agent, which must bring the database in line.
-        assert!(stage.command("hold --release").status.success());
+        let output = stage.command("hold --release");
+        assert!(output.status.success(), "{output:?}");
         return story.assert_database_survived(stage);
     }
     stage.connect(!crash.vows.contains(&Vow::Remembers));
