@@ -11,6 +11,11 @@ use crate::records::judgement::Figure;
 pub const NAMES: [&str; 8] = ["emb", "hidden", "feat", "pool", "encod", "token", "latent", "descriptor"];
 /// The share of vectors that need only meet the loose limits.
 const LOOSE_VECTORS: f32 = 0.01;
+/// Some transformers magnify rounding in a few tokens, and their errors then trail off smoothly. So the
+/// furthest vector may be this many times as far as the furthest of those that are not loose.
+const TAIL_REACH: f32 = 60.0;
+/// No vector may be this far, whatever the others do: a cosine of about 0.7.
+const LOST_DISTANCE: f32 = 0.8;
 
 pub fn fits(array: &Array) -> bool {
     array.is_float && array.width() >= 2 && !array.values.is_empty()
@@ -56,9 +61,9 @@ impl Likeness {
         self.cosine >= cosine && (self.length - 1.0).abs() <= length
     }
 
-    /// The square of the distance between the two, with the expected one as the unit.
+    /// The distance between the two, with the expected one as the unit.
     fn distance(&self) -> f32 {
-        1.0 + self.length * (self.length - 2.0 * self.cosine)
+        (1.0 + self.length * (self.length - 2.0 * self.cosine)).max(0.0).sqrt()
     }
 }
 
@@ -69,9 +74,10 @@ pub fn judge(expected: &Array, found: &Array, context: &mut Context) -> Result<(
         .map(|(expected, found)| Likeness::of(expected, found, negligible))
         .collect();
     let off = vectors.iter().filter(|vector| !vector.is_within(limits.cosine, limits.length)).count();
-    let is_lost = |vector: &Likeness| !vector.is_within(limits.loose_cosine, limits.loose_length);
-    if off > part_of(vectors.len(), LOOSE_VECTORS) || vectors.iter().any(is_lost) {
-        let (index, _) = largest(vectors.iter().map(Likeness::distance));
+    let (index, furthest) = largest(vectors.iter().map(Likeness::distance));
+    let tail = quantile(vectors.iter().map(Likeness::distance), 1.0 - LOOSE_VECTORS);
+    let reach = (TAIL_REACH * tail).clamp(limits.loose_distance, LOST_DISTANCE);
+    if off > part_of(vectors.len(), LOOSE_VECTORS) || furthest > reach {
         fail!(
             WrongOutputs,
             "{off} of {} vectors differ in direction or length; the worst, number {index}, has a cosine of \

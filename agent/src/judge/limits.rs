@@ -31,12 +31,10 @@ pub struct Limits {
     pub speck: usize,
     /// The least cosine of a vector and its reference.
     pub cosine: f32,
-    /// The same, for the few vectors that may be further off.
-    pub loose_cosine: f32,
     /// Of a vector's length, as a share of it.
     pub length: f32,
-    /// The same, for those few.
-    pub loose_length: f32,
+    /// How far the few vectors that miss both may be from their references, as a share of their length.
+    pub loose_distance: f32,
 }
 
 const FP16: Limits = Limits {
@@ -52,9 +50,8 @@ const FP16: Limits = Limits {
     inner_pixels: 0.005,
     speck: 3,
     cosine: 0.997,
-    loose_cosine: 0.93,
     length: 0.03,
-    loose_length: 0.2,
+    loose_distance: 0.2,
 };
 
 /// Little stricter than FP16: since Ampere, an FP32 engine multiplies in TF32, which is as coarse.
@@ -73,9 +70,8 @@ const INT8: Limits = Limits {
     inner_pixels: 0.02,
     speck: 6,
     cosine: 0.95,
-    loose_cosine: 0.8,
     length: 0.12,
-    loose_length: 0.35,
+    loose_distance: 0.5,
 };
 
 impl Limits {

@@ -156,6 +156,21 @@ fn encoders() {
 }
 
 #[test]
+fn a_token_may_stray_only_where_the_errors_of_the_others_lead_up_to_it() {
+    let random = &mut Rng::with_seed(1);
+    let values: Vec<_> = (0..300 * 64).map(|_| normal(random)).collect();
+    let head = |values: Vec<f64>| floats("hidden", &[1, 300, 64], values);
+    let mut case = Case::new("tokens".into(), Task::Embed, Precision::Fp16, head(values.clone()));
+    let mut with_errors = |first: f64, others: fn(f64) -> f64| {
+        let error = |token: usize| if token == 0 { first } else { others(token as f64) };
+        head(values.iter().enumerate().map(|(at, value)| value + error(at / 64) * normal(random)).collect())
+    };
+    case.passes("as Whisper in FP16", &with_errors(0.4, |rank| 0.1 / rank));
+    case.fails("the others are exact", &with_errors(0.4, |_| 0.0));
+    case.fails("it has overflowed", &with_errors(1.2, |rank| 0.1 / rank));
+}
+
+#[test]
 fn tensors_whose_channels_differ_in_size() {
     each_run(|random, precision, noise| {
         let shapes: [(&[usize], usize); 6] = [
