@@ -44,19 +44,31 @@ def verified(on, model, flags):
     return test
 
 
+def smoke_and_samples(name, calls, model, shapes, samples):
+    assert device(f"{name}-smoke", calls).run("install", model, "--name", "m", "--now", *shapes)["verified"]
+    return verified(device(name, calls), model, shapes + samples)["samples"]
+
+
 def each_sample_runs_in_its_profile(calls):
-    nodes = [make_node("Resize", ["x", "", "", "size"], ["y"], mode="nearest")]
-    inputs = [("x", FLOAT, ["n", 3, 8, 8]), ("size", TensorProto.INT64, [4])]
-    model = models.save(f"resize-{calls}", nodes, inputs, [("y", FLOAT, ["n", 3, "h", "w"])], {})
-    shapes = ["--shape=x=1x3x8x8", "--shape-values=size=1x3x8..16x8..16"]
-    shapes += ["--profile=size=1x3x32x32", "--profile=x=4x3x8x8,size=4x3x16x16", "--profile=x=2x3x8x8,size=2x3x8x8"]
+    nodes, name = [make_node("Conv", ["x", "w"], ["y"], pads=[1] * 4)], f"profiles-{calls}"
+    ports = [("x", FLOAT, ["n", 3, "h", "w"])], [("y", FLOAT, ["n", 5, "h", "w"])]
+    model = models.save(name, nodes, *ports, {"w": noise(5, 3, 3, 3)})
+    shapes = ["--shape=x=1x3x8..16x8..16", "--profile=x=4x3x32x32", "--profile=x=2x3x8x8"]
+    samples = [sample(model, size[0], x=noise(*size)) for size in ([4, 3, 32, 32], [1, 3, 16, 8])]
+    return smoke_and_samples(name, calls, model, shapes, samples)
+
+
+def a_shape_tensor_gets_its_values(operator, profiles, calls):
+    name, rows = f"values-{operator}-{profiles}-{calls}", 8 if operator == "Resize" else 1
+    nodes = [make_node(operator, ["x", "", "", "size"] if operator == "Resize" else ["x", "size"], ["y"])]
+    inputs = [("x", FLOAT, [1, 3, rows, 8]), ("size", TensorProto.INT64, [4])]
+    model = models.save(name, nodes, inputs, [("y", FLOAT, [1, 3, "h", "w"])], {})
+    shapes = ["--shape-values=size=1x3x16..32x8", "--profile=size=1x3x48..64x8"][: int(profiles)]
     samples = [
-        sample(model, number, x=noise(size[0], 3, 8, 8), size=np.array(size, np.int64))
-        for number, size in enumerate([[4, 3, 16, 16], [1, 3, 16, 8], [1, 3, 32, 32]])
+        sample(model, height, x=noise(1, 3, rows, 8), size=np.array([1, 3, height, 8], np.int64))
+        for height in [16, 64][: int(profiles)]
     ]
-    smoke = device(f"profiles-smoke-{calls}", calls)
-    assert smoke.run("install", model, "--name", "m", "--now", *shapes)["verified"]
-    return verified(device(f"profiles-{calls}", calls), model, shapes + samples)["samples"]
+    return smoke_and_samples(name, calls, model, shapes, samples)
 
 
 def inputs_and_outputs_take_their_format(formats, calls="new"):
@@ -78,17 +90,19 @@ def inputs_and_outputs_take_their_format(formats, calls="new"):
 
 
 def every_layer_of_a_node_keeps_fp32():
-    """ReduceL2 becomes three layers, and the squares between them overflow in FP16."""
+    """The product overflows in FP16, and so would each of the three layers that ReduceL2 becomes."""
     nodes = [
         make_node("MatMul", ["x", "w"], ["large"], "scale"),
         make_node("ReduceL2", ["large"], ["length"], "norm", axes=[1]),
         make_node("Div", ["large", "length"], ["y"], "divide"),
     ]
-    model = models.save("norm", nodes, [("x", FLOAT, [4, 64])], [("y", FLOAT, [4, 64])], {"w": 300 * noise(64, 64)})
+    model = models.save("norm", nodes, [("x", FLOAT, [4, 64])], [("y", FLOAT, [4, 64])], {"w": 6e4 * noise(64, 64)})
     flags = ["--precision=fp16", sample(model, 0, x=noise(4, 64)), "--layer-precision=*=fp16"]
     refused = device("norm-fp16").attempt("install", model, "--name", "m", "--now", *flags)
     assert (refused.get("error") or {}).get("code") == "wrong_outputs", refused
-    return verified(device("norm-fp32"), model, [*flags, "--layer-precision=norm=fp32"])["max_difference"]
+    return verified(device("norm-fp32"), model, [*flags, "--layer-precision=scale=fp32,norm=fp32,divide=fp32"])[
+        "max_difference"
+    ]
 
 
 def product(name, weights):
@@ -129,6 +143,11 @@ def check(case):
 FORMATS = ["fp16:chw", "fp16:chw2", "fp16:chw16", "fp16:hwc8", "fp32:hwc", "fp32:chw32", "int8:chw4", "int8:chw32"]
 cases = [
     *[(each_sample_runs_in_its_profile, calls) for calls in CALLS],
+    *[
+        (a_shape_tensor_gets_its_values, operator, profiles, calls)
+        for operator, profiles in (("Resize", "1"), ("Resize", "2"), ("Expand", "2"))
+        for calls in CALLS
+    ],
     *[(inputs_and_outputs_take_their_format, formats) for formats in FORMATS],
     (inputs_and_outputs_take_their_format, "fp16:hwc8", "old"),
     (every_layer_of_a_node_keeps_fp32,),

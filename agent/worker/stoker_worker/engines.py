@@ -87,8 +87,8 @@ class ByIndex:
 
     def feed(self, port: Port, data: bytes) -> None:
         index = self.binding(port, self.profile)
-        if self.engine.is_shape_binding(index):
-            self.context.set_shape_input(index, port.unpack(data))
+        if self.engine.is_shape_binding(index) and not self.context.set_shape_input(index, port.unpack(data)):
+            raise Failure(f"The sample does not fit the engine: the values of {port.name} are out of range")
         self.bind(port, self.driver.upload(data))
 
     def output_shape(self, port: Port) -> Shape:
@@ -193,6 +193,8 @@ def open_engine(trt: Any, engine: Any, driver: Driver) -> Any:
     context = engine.create_execution_context()
     if context is None:
         raise Failure("Unable to create an execution context")
-    if hasattr(engine, "num_io_tensors"):
+    # In 8.5, the calls by name fail an internal assertion in any profile but the first.
+    names_fail = engine.num_optimization_profiles > 1 and trt.__version__.startswith("8.5.")
+    if hasattr(engine, "num_io_tensors") and not names_fail:
         return ByName(trt, engine, context, driver)
     return ByIndex(engine, context, driver)
