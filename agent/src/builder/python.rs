@@ -67,7 +67,7 @@ impl Builder for Python {
         let mut on_event = |event: &str| match Event::parse(event) {
             Some(Event::Stage(stage)) => work_folder.control.report(stage, 0, None),
             Some(Event::Checkpoint(layers)) => {
-                work_folder.control.report(&format!("building, {layers} timings made"), 0, None);
+                work_folder.control.report("building", layers, None);
                 checkpoint();
             }
             _ => {}

@@ -67,7 +67,7 @@ pub fn follow(
             |model: &&ModelStatus| model.pending && resume.model().is_none_or(|name| *name == model.name);
         if let Some(model) = status.models.iter().filter(followed).min_by_key(|model| !model.busy) {
             // A count that moves is no new stage.
-            let stage = model.progress.as_ref().map(|progress| progress.stage.replace(char::is_numeric, ""));
+            let stage = model.progress.as_ref().map(|progress| (&progress.stage, progress.done > 0));
             let topic = format!("{} {} {} {} {stage:?}", model.name, model.runtime, model.state, model.busy);
             display.show(&topic, &format!("{}: {}", model.name, model.reason), model.progress.as_ref());
         }

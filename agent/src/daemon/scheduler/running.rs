@@ -48,17 +48,16 @@ impl Running {
         }
     }
 
-    /// How long a download has brought nothing, once that is worth saying.
-    fn stalled_for(&self) -> Option<Span> {
+    /// Whether a download has brought nothing for long enough to say so.
+    fn is_stalled(&self) -> bool {
         let silence = Span::seconds((clock::since_boot() - self.received.1) / 1000);
         let is_silent = self.task.uses_network() && self.control.progress().done == self.received.0;
-        (is_silent && silence >= STALLED_AFTER).then_some(silence)
+        is_silent && silence >= STALLED_AFTER
     }
 
     /// A download that brings nothing leaves the link free.
     pub fn is_in_the_way_of(&self, task: &Task) -> bool {
-        self.task.shares_lane_with(task)
-            && (self.stalled_for().is_none() || self.task.shares_a_file_with(task))
+        self.task.shares_lane_with(task) && (!self.is_stalled() || self.task.shares_a_file_with(task))
     }
 
     pub fn activity(&self) -> Activity {
@@ -67,9 +66,10 @@ impl Running {
         }
         let mut progress = self.control.progress();
         progress.stage += if self.control.is_contended() { " (beside a busy app)" } else { "" };
-        if let Some(silence) = self.stalled_for() {
+        if self.is_stalled() {
             let stage = Some(&*progress.stage).filter(|stage| !stage.is_empty());
-            progress.stage = format!("{}; nothing has come for {silence}", stage.unwrap_or("downloading"));
+            progress.stage =
+                format!("{}; nothing has come for {STALLED_AFTER} or more", stage.unwrap_or("downloading"));
         }
         Activity::Working(progress)
     }

@@ -95,6 +95,9 @@ fn while_working(view: &View, task: &Task, activity: &Activity, now: &Now) -> (S
     let waited = now.moment.saturating_sub(view.entry.waiting_since.unwrap_or(now.moment));
     let waiting = if waited < 1000 { "waiting".into() } else { format!("waiting {}", Span(waited)) };
     match (activity, failure) {
+        (Activity::Working(Progress { stage, done: timings @ 1.., .. }), _) if state == State::Building => {
+            (state, format!("{stage}, {timings} timings made"))
+        }
         (Activity::Working(progress), _) => {
             (state, if progress.stage.is_empty() { doing.into() } else { progress.stage.clone() })
         }
