@@ -5,6 +5,8 @@
 
 #[macro_use]
 pub mod base;
+#[macro_use]
+mod old_paths;
 
 pub mod apps;
 pub mod builder;

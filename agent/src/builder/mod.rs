@@ -91,3 +91,5 @@ pub struct TestRun {
     pub latencies_ms: Vec<f64>,
     pub interface: Option<Interface>,
 }
+
+old_paths!(builder);

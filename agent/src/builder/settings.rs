@@ -133,3 +133,5 @@ impl BuildSettings {
         }
     }
 }
+
+old_paths!(builder::settings);

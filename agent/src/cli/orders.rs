@@ -7,7 +7,6 @@ use crate::daemon::outcome::{Goal, Ordered};
 use crate::pack::draft::Notes;
 use crate::protocol::command::Request;
 use crate::protocol::status::Status;
-
 use crate::socket::client::Client;
 use crate::store::gc::Collected;
 use serde_json::json;

@@ -10,7 +10,6 @@ use crate::protocol::selector::Labels;
 use crate::release::keys::{Fingerprint, SigningKey};
 use crate::{reconcile::Host, records::HistoryEvent};
 use serde::{Deserialize, Serialize};
-
 use std::path::Path;
 
 const KEY: &str = "device.key";

@@ -2,7 +2,7 @@
 
 use crate::base::{Code, Name, Result, document::SIZE_LIMIT, text};
 use crate::config::Config;
-use crate::protocol::status::Log;
+pub use crate::protocol::status::Log;
 use crate::records::Slot;
 use crate::store::Store;
 

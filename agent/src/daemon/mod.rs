@@ -26,3 +26,5 @@ mod uplink;
 pub use crate::socket::server::Answer;
 pub use agent::{Agent, Role};
 pub use event::Event;
+
+old_paths!(daemon);

@@ -5,7 +5,6 @@ use crate::base::{Digest, Name};
 use crate::protocol::desired::{Accepted, Desired};
 use crate::protocol::orders::Order;
 use crate::protocol::selector::Candidate;
-
 use std::collections::BTreeSet;
 
 impl World {

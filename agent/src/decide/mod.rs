@@ -96,3 +96,5 @@ impl View<'_> {
         needs.into_iter().flatten().find(|step| step.task().is_some_and(|task| !task.uses_network()))
     }
 }
+
+old_paths!(decide);

@@ -59,3 +59,5 @@ pub fn agenda(world: &World, steps: &Steps) -> Vec<(Slot, Task)> {
     tasks.sort_by_key(|(slot, task)| (world.view(slot).outage().is_none(), task.is_spare()));
     tasks
 }
+
+old_paths!(decide::schedule);

@@ -125,3 +125,5 @@ impl BrokerSource {
         Ok(())
     }
 }
+
+old_paths!(fetch::broker);

@@ -9,7 +9,7 @@ use crate::base::control::Control;
 use crate::base::url::{Url, below, parse_url};
 use crate::base::{Bytes, Code, Digest, Error, FileRef, Result, Span};
 use crate::config::{Config, Transport};
-use crate::records::Sources;
+pub use crate::records::Sources;
 use crate::release::folder;
 use crate::store::{Store, blobs::Lease};
 use sink::{Download, InMemory, Sink};

@@ -9,10 +9,8 @@ use crate::protocol::selector::{Candidate, Selector};
 use crate::release::features::Feature;
 use crate::release::folder::Folder;
 use crate::release::keys::{Signed, TrustedKeys};
-use crate::release::support;
-use crate::release::{Manifest, Prebuilt, Supplement};
-use crate::runtime::Class;
-use crate::runtime::fit;
+use crate::release::{Manifest, Prebuilt, Supplement, support};
+use crate::runtime::{Class, fit};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -239,3 +237,5 @@ pub fn forecast<'a>(
     }
     groups.into_values().collect()
 }
+
+old_paths!(fleet::forecast);

@@ -14,3 +14,5 @@ pub(crate) mod questions;
 pub mod rollout;
 pub mod serve;
 mod standing;
+
+old_paths!(fleet);

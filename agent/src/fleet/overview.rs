@@ -1,7 +1,7 @@
 //! A census summed up: by class and version, by rollout, and by cause of failure.
 
 use super::census::{self, Census};
-use super::failure::{Failure, by_cause};
+pub use super::failure::{Failure, by_cause};
 use super::file::{Contents, Step};
 use super::standing::Standing;
 use crate::base::{Code, Error, Name};

@@ -3,3 +3,5 @@
 mod cpu;
 pub mod governor;
 pub mod monitor;
+
+old_paths!(idle);

@@ -3,3 +3,5 @@
 pub mod link;
 pub mod operator_link;
 pub mod throttle;
+
+old_paths!(mqtt);

@@ -2,13 +2,12 @@
 
 use super::tls;
 use crate::base::control::Control;
-use crate::base::url::parse_url;
+pub use crate::base::url::{Url, parse_url};
 use crate::base::{Result, Span};
 use crate::config::Tls;
 use reqwest::{Method, RequestBuilder, Response, redirect::Policy};
 use std::time::Duration;
 use tokio::runtime::Runtime;
-use url::Url;
 
 pub enum Route<'a> {
     /// For apps on this device.
@@ -101,3 +100,5 @@ fn explain(error: reqwest::Error) -> crate::base::Error {
         tls::explain(&error.without_url())
     }
 }
+
+old_paths!(net::http);

@@ -3,7 +3,6 @@
 use crate::base::{Digest, FileRef, Result, clock, document::Document};
 use crate::decide::{Plan, Task, View};
 use crate::model::{plan::Header, ultralytics};
-
 use crate::records::engine::{BuildRecord, Origin, Source};
 use crate::records::{Engine, Slot, Sources, StoredSlot};
 use crate::release::keys::{Signed, TrustedKeys};

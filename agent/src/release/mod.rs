@@ -18,3 +18,5 @@ pub mod variant;
 pub use manifest::{Manifest, NamedFile, Prebuilt};
 pub use supplement::Supplement;
 pub use variant::Variant;
+
+old_paths!(release);

@@ -179,3 +179,5 @@ pub(crate) fn check_tolerances(mut tolerances: impl Iterator<Item = f64>) -> Res
     }
     Ok(())
 }
+
+old_paths!(release::samples);

@@ -19,3 +19,5 @@ pub struct Probe {
 impl Document for Probe {
     const KIND: &'static str = "probe";
 }
+
+old_paths!(runtime::probe);

@@ -15,3 +15,5 @@ fn with_address<T>(state_dir: &Path, work: impl FnOnce(&Path) -> io::Result<T>) 
     let folder = File::open(state_dir)?;
     work(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(FILE))
 }
+
+old_paths!(socket);

@@ -13,7 +13,7 @@ pub use blobs::Blobs;
 use crate::base::document::{Document, SIZE_LIMIT};
 use crate::base::durable::{self, GROUP_FOLDER, PUBLIC_FOLDER};
 use crate::base::{AtPath, Code, Digest, FileRef, Name, Result, text};
-use crate::records::Slot;
+pub use crate::records::Slot;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -133,3 +133,5 @@ impl Store {
         Ok(disk.blocks_available().saturating_mul(disk.fragment_size()))
     }
 }
+
+old_paths!(store);

@@ -96,6 +96,8 @@ pub fn tensors(export: &[u8]) -> Result<Tensors> {
     tensors.ok_or_else(|| error!(SaveFailed, "the outputs that trtexec exported are cut short"))
 }
 
+old_paths!(builder::trtexec::output);
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,7 +7,7 @@ use super::state::{Concern, DeviceState};
 use super::{load, probing, trust::Trust};
 use crate::base::{Name, Result, clock, text};
 use crate::decide::{World, gate::Admission};
-use crate::protocol::status::{Broker, ModelStatus, Status};
+pub use crate::protocol::status::{Broker, ModelStatus, Status};
 use crate::store::{Store, inventory::Inventory};
 use crate::{config::Config, device::identity, idle::monitor::Monitor};
 use describe::{Activity, describe};
@@ -84,3 +84,5 @@ pub fn without_daemon(config: Arc<Config>) -> Result<Status> {
     status.warnings.extend(store.check_readable().err().into_iter().chain(stopped));
     Ok(status)
 }
+
+old_paths!(daemon::status);

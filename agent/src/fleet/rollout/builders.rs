@@ -1,6 +1,7 @@
 //! Build once: one device of each class builds, and the operator signs its plan for the others.
 
-use super::outcome::{Build, Event};
+pub use super::outcome::Build;
+use super::outcome::Event;
 use super::{Options, Rollout, Step, Stop, hosting};
 use crate::base::control::Control;
 use crate::base::{Code, Error, Name, Result, durable};

@@ -13,27 +13,27 @@ mod tally;
 mod waves;
 mod widening;
 
+use super::editor::Editor;
+use super::failure::{Failure, by_cause};
+use super::file::{Contents, FleetFile};
+pub use super::file::{Record, Step};
+use super::forecast::{self, Release};
+use super::serve::Server;
+use crate::base::{Code, Error, Name, Result, text};
+use crate::protocol::desired::{Rule, Target};
 use crate::protocol::question::Ask;
+use crate::protocol::report::Report;
 use cautions::cautions;
 pub(crate) use dry_run::DryRun;
 use host_check::check_host;
 pub use hosting::Hosting;
 pub use options::Options;
 pub use outcome::{Build, Ending, Event, Group, Outcome};
-pub use tally::Allowance;
-use widening::refuse_widening;
-
-use super::editor::Editor;
-use super::failure::{Failure, by_cause};
-use super::file::{Contents, FleetFile, Record, Step};
-use super::forecast::{self, Release};
-use super::serve::Server;
-use crate::base::{Code, Error, Name, Result, text};
-use crate::protocol::desired::{Rule, Target};
-use crate::protocol::report::Report;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
+pub use tally::Allowance;
 use tally::Goal;
+use widening::refuse_widening;
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 const READ_FILE_EVERY: Duration = Duration::from_secs(2);

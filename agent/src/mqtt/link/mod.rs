@@ -182,3 +182,5 @@ impl<F: FnMut(LinkEvent)> Link<F> {
         }
     }
 }
+
+old_paths!(mqtt::link);

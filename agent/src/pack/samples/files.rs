@@ -1,7 +1,6 @@
 //! Samples' tensors as files in the scratch folder, so that only one sample is in memory at a time.
 
-use crate::base::AtPath;
-use crate::base::{FileRef, Result, durable::scratch, text};
+use crate::base::{AtPath, FileRef, Result, durable::scratch, text};
 use crate::model::npy;
 use crate::model::tensor::{DType, Tensor, TensorSpec};
 use crate::release::contents::Contents;
