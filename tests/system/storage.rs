@@ -106,10 +106,8 @@ fn a_deep_state_folder_works_and_apps_can_read_whatever_the_umask() {
 }
 
 #[test]
+#[cfg_attr(not(as_root), ignore = "only root can act as another user")]
 fn root_works_as_the_state_folders_owner_and_hands_over_what_that_user_cannot_read() {
-    if !nix::unistd::geteuid().is_root() {
-        return eprintln!("only root can act as another user");
-    }
     const NOBODY: u32 = 65534;
     let device = Device::bare();
     std::fs::create_dir(device.path("state")).unwrap();

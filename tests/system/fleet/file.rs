@@ -12,14 +12,6 @@ fn enroll(number: usize) -> String {
     format!("fleet enroll cam-{number} --fingerprint {number:032}")
 }
 
-fn can_act_as_others() -> bool {
-    let is_root = nix::unistd::geteuid().is_root();
-    if !is_root {
-        eprintln!("only root can act as another user");
-    }
-    is_root
-}
-
 fn set_access(path: &std::path::Path, owner: u32, mode: u32) {
     chown(path, Some(owner), Some(TEAM)).unwrap();
     fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
@@ -58,10 +50,8 @@ impl User {
 }
 
 #[test]
+#[cfg_attr(not(as_root), ignore = "only root can act as another user")]
 fn two_users_with_links_to_one_file_lose_no_edit_and_do_not_shut_each_other_out() {
-    if !can_act_as_others() {
-        return;
-    }
     let checkout = Device::bare();
     let path = checkout.path("fleet.toml");
     // Long enough that the edits overlap.
@@ -86,10 +76,8 @@ fn two_users_with_links_to_one_file_lose_no_edit_and_do_not_shut_each_other_out(
 }
 
 #[test]
+#[cfg_attr(not(as_root), ignore = "only root can act as another user")]
 fn a_file_that_cannot_be_reached_is_not_taken_for_an_empty_one() {
-    if !can_act_as_others() {
-        return;
-    }
     let (checkout, broker) = (Device::bare(), Broker::start());
     checkout.write("fleet.toml", EMPTY);
     set_access(&checkout.path(""), 0, 0o700);
@@ -111,10 +99,8 @@ fn a_file_that_cannot_be_reached_is_not_taken_for_an_empty_one() {
 }
 
 #[test]
+#[cfg_attr(not(as_root), ignore = "only root can act as another user")]
 fn a_folder_of_releases_that_cannot_be_read_is_not_served_as_an_empty_one() {
-    if !can_act_as_others() {
-        return;
-    }
     let (operator, broker) = (Operator::new(), Broker::start());
     operator.release(1, "");
     let user = User::linking_to(61_001, &operator.path("fleet.toml"));
