@@ -16,6 +16,14 @@ fn copy(from: &Path, to: &Path) {
     assert!(Command::new("cp").arg("-RP").arg(from).arg(to).status().unwrap().success());
 }
 
+fn survives<T: Document>(text: &str) {
+    let again = T::parse(text.as_bytes()).unwrap().to_compact();
+    assert_eq!(
+        serde_json::from_slice::<Value>(&again).unwrap(),
+        serde_json::from_str::<Value>(text).unwrap()
+    );
+}
+
 #[test]
 fn a_state_folder_opens_whole() {
     let device = Device::scripted(json!({}));
@@ -58,13 +66,6 @@ fn a_key_a_release_an_export_and_a_fleet_file_still_work() {
 
 #[test]
 fn every_document_is_written_as_it_was_read() {
-    fn survives<T: Document>(text: &str) {
-        let again = T::parse(text.as_bytes()).unwrap().to_compact();
-        assert_eq!(
-            serde_json::from_slice::<Value>(&again).unwrap(),
-            serde_json::from_str::<Value>(text).unwrap()
-        );
-    }
     use stoker::{fetch, protocol, records, release, runtime};
     let file = |name: &str| read(golden(name));
     let sealed = |name: &str| protocol::envelope::unseal(file(name).as_bytes()).unwrap().text;
@@ -89,7 +90,7 @@ fn every_document_is_written_as_it_was_read() {
 }
 
 #[test]
-#[ignore = "writes samples of today's formats to target/golden"]
+#[ignore = "writes samples of format 1 to target/golden"]
 fn write_samples() {
     let (broker, out) = (Broker::start(), in_repository("target/golden"));
     let operator = Operator::on(&broker);
@@ -144,4 +145,51 @@ fn write_samples() {
     ["ops.key", "ops.pub", "fleet.toml", "export"]
         .iter()
         .for_each(|name| copy(&operator.path(name), &out.join(name)));
+}
+
+#[test]
+fn format_2_is_read_and_written_as_it_was() {
+    let (device, samples) = (Device::scripted(json!({})), in_repository("tests/golden/2"));
+    for name in ["release/release.json", "full-recipe.json"] {
+        assert_has(read(samples.join(name)), "\"format\": 2");
+        survives::<stoker::release::Manifest>(&read(samples.join(name)));
+    }
+    survives::<stoker::records::Engine>(&read(samples.join("state/models/det/default/current/engine.json")));
+    copy(&samples.join("state"), &device.path("state"));
+    device.configure(&format!("trust.keys = ['{}']", samples.join("ops.pub").display()));
+    assert_eq!(device.run("sync")["models"][0]["verified"], true);
+    assert_eq!(
+        device.run(&format!("install {} --name twin", samples.join("release").display()))["verified"],
+        true
+    );
+    assert!(device.pids("build").is_empty());
+}
+
+/// Only releases and engine records have a format 2.
+#[test]
+#[ignore = "writes samples of format 2 to target/golden-2"]
+fn write_samples_of_format_2() {
+    let (operator, out) = (Operator::new(), in_repository("target/golden-2"));
+    let device = operator.trusted_by(Device::scripted(json!({})));
+    operator.write("in.npy", npy("1, 4", &[0.0; 4]));
+    operator.write("out.npy", npy("1, 2", &[1.0, 2.0]));
+    let release = operator.release(1, "--no-tf32 --task classify --sample in.npy --expect out.npy");
+    device.run(&format!("install {release}"));
+    let nodes = ["relu Relu images r", "resize Resize r,,,size resized"];
+    operator
+        .write("full.onnx", onnx::graph(&["images:1:Nx3x8x8", "size:7:4"], &nodes, &["resized:1:NxCxHxW"]));
+    operator.write("cache", "TRT-8502-EntropyCalibration2\nimages: 3c008912\n");
+    let flags = "--precision int8+fp16 --calibration-cache cache --shape images=1..2x3x8x8 \
+        --shape-values size=1..2x3x4..16x4..16 --profile images=4x3x8x8,size=4x3x32x32 --layer-precision relu=fp32 \
+        --input-format images=int8:chw4 --output-format fp16 --no-tf32 --sparsity";
+    let full = operator.release_file("full.onnx", 2, flags);
+
+    let _ = std::fs::remove_dir_all(&out);
+    write(&out.join("full-recipe.json"), read(Path::new(&full).join("release.json")));
+    copy(Path::new(&release), &out.join("release"));
+    copy(&operator.path("ops.pub"), &out.join("ops.pub"));
+    std::fs::create_dir(out.join("state")).unwrap();
+    for name in ["blobs", "release", "models", "ledger.json"] {
+        copy(&device.path("state").join(name), &out.join("state").join(name));
+    }
 }
