@@ -1,4 +1,4 @@
-.PHONY: demo check test compat deny deb bench lint tools
+.PHONY: demo check test test-code test-package compat deny deb bench lint tools
 
 demo:
 	scripts/demo
@@ -6,9 +6,15 @@ demo:
 check: lint
 	cargo test --locked --lib
 
-test: lint
-	cargo test --locked
-	tests/package/check
+# The tests often wait, and the package's build takes the CPU that they leave.
+test: tools
+	$(MAKE) --no-print-directory --jobs 2 test-code test-package
+
+test-code: lint
+	cargo test --locked -- --test-threads $$((2 * $$(nproc)))
+
+test-package:
+	chrt --idle 0 tests/package/check
 
 compat: tools
 	tests/compat/run

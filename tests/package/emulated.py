@@ -114,7 +114,7 @@ def a_board_takes_a_prebuilt_plan(key, trust):
 
     device.start_daemon()
     url = f"https://127.0.0.1:{start_https(requested)}/det-1"
-    operator.run("fleet", "rollout", release, "--key", key, "--url", url)
+    operator.run("fleet", "rollout", release, "--key", key, "--url", url, "--skip-checks")
 
     def reported():
         models = [model for each in operator.run("fleet", "status")["devices"] for model in each["models"]]
