@@ -139,3 +139,35 @@ fn the_readmes_examples_work_when_typed_in_order() {
     assert_eq!(device.live()["version"], "1.10");
     assert_has(read(device.path("fleet.html")), "cam-01");
 }
+
+#[test]
+fn every_link_in_the_manual_leads_somewhere() {
+    let in_folder =
+        |folder| std::fs::read_dir(in_repository(folder)).unwrap().map(|entry| entry.unwrap().path());
+    let mut broken = Vec::new();
+    for page in in_folder("docs")
+        .chain(in_folder(""))
+        .filter(|path| path.extension().is_some_and(|ending| ending == "md"))
+    {
+        let text = read(&page);
+        let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let slug = |heading: &str| {
+                heading
+                    .to_lowercase()
+                    .replace(' ', "-")
+                    .replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
+            };
+            let has_anchor = read(&target)
+                .lines()
+                .filter_map(|line| line.strip_prefix('#')?.split_once(' '))
+                .any(|(_, heading)| slug(heading) == anchor);
+            if !target.exists() || !(anchor.is_empty() || has_anchor) {
+                broken.push(format!("{}: {link}", page.file_name().unwrap().display()));
+            }
+        }
+    }
+    assert_eq!(broken, [""; 0]);
+}
