@@ -132,13 +132,15 @@ def a_plan_that_fails_its_test_falls_back_to_the_onnx():
     return status["notes"][0]
 
 
-def overflow_is_rejected_and_the_old_engine_stays(builder):
+def overflow_is_rejected_or_repaired(builder):
     on = device(f"overflow-{builder}", BUILDERS[builder])
     shape = on.run("inspect", OVERFLOW)["inputs"][0]["shape"]
     sample = models.sample(f"pixels-{builder}", np.random.default_rng(1).uniform(0, 255, shape).astype("f"))
     old = install(on, OVERFLOW, "--sample", sample)
-    refused = on.attempt("install", OVERFLOW, "--name", "m", "--now", "--sample", sample, "--precision", "fp16")
+    fp16 = ["--sample", sample, "--precision", "fp16"]
+    refused = on.attempt("install", OVERFLOW, "--name", "m", "--now", *fp16, "--keep-fp32", "none")
     assert refused["error"]["code"] == "wrong_outputs" and on.record()["sha256"] == old["sha256"], refused
+    assert install(on, OVERFLOW, *fp16)["verified"] and on.record()["source"]["keep_fp32"], on.record()
     return refused["error"]["message"]
 
 
@@ -155,6 +157,7 @@ def three_daemons_build_once_and_overflow_stops_at_the_canary():
 
     def roll_out(version, precision, *flags):
         folder, recipe = HOME / "site" / version, ["--precision", precision, "--sample", sample, "--key", KEY]
+        recipe += ["--keep-fp32", "none"] if precision == "fp16" else []
         operator.run("release", "create", OVERFLOW, "--name", "m", "--version", version, "--out", folder, *recipe)
         steps = ["--canaries", "--timeout", "2m", *flags]
         return operator.attempt("fleet", "rollout", folder, "--key", KEY, "--url", f"{url}/{version}", *steps)
@@ -345,7 +348,7 @@ together = [
     *[
         (function, builder)
         for function in (
-            overflow_is_rejected_and_the_old_engine_stays,
+            overflow_is_rejected_or_repaired,
             open_shapes_and_int8,
             quantise_nodes,
             selftest_passes,

@@ -27,8 +27,8 @@ class Case:
     def __init__(self, folder, name):
         self.folder, self.model, self.name = folder, folder / "model.onnx", f"{folder.name}-{name}"
         runtime = f'[runtimes.default]\npython = "{options.python}"\nexclude_tactics = ["cudnn"]\n'
-        self.device = Device(self.name, runtime + options.config)
-        self.flags = FLAGS.get(folder.name, [])
+        self.device = Device(self.name, runtime)
+        self.flags = [*FLAGS.get(folder.name, []), *options.flag]
         self.samples = ["--sample", folder / "samples"]
         self.calibrate = ["--calibrate", folder / "calibration", *PICTURE_FLAGS.get(folder.name, [])]
 
@@ -72,14 +72,19 @@ class Case:
         assert error and error["code"] == "wrong_outputs", error or self.device.record()["test"]
         return error["message"]
 
+    def is_int8(self, result):
+        """Where TensorRT does not say what its layers became, the size of their weights does."""
+        layers = result["test"]["layer_precisions"]
+        return layers.get("int8", 0) > 15 if layers else result["plan"] < 0.6 * self.model.stat().st_size
+
     def int8(self):
         result = self.install("int8", "int8+fp16", *self.samples, *self.calibrate)
-        assert result["test"]["layer_precisions"]["int8"] > 15, result
+        assert self.is_int8(result), result
         return result
 
     def int8_alone(self):
         result = self.install("int8-alone", "int8", *self.samples, *self.calibrate)
-        assert result["test"]["layer_precisions"]["int8"] > 15, result
+        assert self.is_int8(result), result
         return result
 
     def int8_cache(self):
@@ -91,7 +96,7 @@ class Case:
         cache = json.loads((release / "release.json").read_text())["variants"][-1]["recipe"]["calibration"]
         flags = ["--calibration-cache", release / "files" / cache["sha256"]]
         result = self.install("int8-cache", "int8+fp16", *self.samples, *flags)
-        assert result["test"]["layer_precisions"]["int8"] > 15, result
+        assert self.is_int8(result), result
         return result
 
 
@@ -124,7 +129,7 @@ parser.add_argument("python", help="the Python of a TensorRT")
 parser.add_argument("models", type=Path, help="what export_trained.py and train_yolo.py wrote")
 parser.add_argument("plans", type=Path, help="where to leave the plans, for latencies.py")
 parser.add_argument("chains", nargs="+", metavar="MODEL:CASE,CASE...", help="chains run at once, their cases in turn")
-parser.add_argument("--config", default="", help="more of the devices' config")
+parser.add_argument("--flag", action="append", default=[], help="for every install, as --flag=--optimization-level=1")
 options = parser.parse_args()
 for model_name in {chain.split(":")[0] for chain in options.chains}:
     save_input(options.models / model_name)

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, Dict, List, Set, Union
 
-from . import calibration, fp16, int8, masks, ranges, rules, running, search
+from . import calibration, folding, fp16, int8, masks, ranges, rules, running, search
 from .model import Model, load
 from .rules import Reason
 from .weights import Store
@@ -39,6 +39,8 @@ class Attempt:
     def __init__(self, job: Json) -> None:
         self.job, self.folder, self.samples = job, Path(tempfile.mkdtemp(dir=job["folder"])), job["samples"]
         self.model = load(Path(job["model"]), Store(self.folder), INT8_OPSET if job["calibration"] else FP16_OPSET)
+        if self.samples:
+            self.model = folding.fold(self.model)
         self.can_simulate = bool(self.samples) and not running.has_plugins(self.model)
         self.masks = 0
         self.peaks: Dict[str, float] = {}

@@ -17,6 +17,8 @@ ACTIVATION_LIMIT = 16384.0
 # Constants with more elements than this are weights, not parameters of index arithmetic.
 WEIGHT_ELEMENTS = 1024
 PRODUCTS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
+ARITHMETIC = {"Add", "Cast", "Cos", "Div", "Exp", "Floor", "Log", "Mul", "Pow", "Sin", "Sqrt", "Sub"}
+COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 SUMS_OF_SQUARES = {"LpNormalization", "ReduceL2", "ReduceSumSquare"}
 
 
@@ -78,7 +80,7 @@ def normalisations(model: Model) -> Iterator[NodeProto]:
 
 
 def whole_numbers(model: Model, peaks: Dict[str, float]) -> Iterator[NodeProto]:
-    """Arithmetic on integers that were cast to floats, such as the indices from a TopK."""
+    """Arithmetic on large integers that were cast to floats, such as the indices from a TopK."""
     floats, approximate = model.floats(), approximate_nodes(model)
     large: Set[str] = set()
     for node in model.nodes():
@@ -88,6 +90,20 @@ def whole_numbers(model: Model, peaks: Dict[str, float]) -> Iterator[NodeProto]:
             yield node
             if node.name not in approximate:
                 large.update(floats.intersection(node.output))
+
+
+def positions(model: Model) -> Iterator[NodeProto]:
+    """Arithmetic on counted positions. Rounding moves a position into another bucket, or turns its angle."""
+    floats, approximate = model.floats(), approximate_nodes(model)
+    counted: Set[str] = set()
+    for node in model.nodes():
+        follows = counted.intersection(node.input) and node.op_type not in ("Shape", "Size")
+        # A mask is counted too, but holds no positions.
+        is_mask = node.op_type in COMPARISONS
+        if node.name not in approximate and not is_mask and (follows or node.op_type in ("CumSum", "Range")):
+            counted.update(node.output)
+            if node.op_type in ARITHMETIC and floats.issuperset(node.output):
+                yield node
 
 
 def out_of_range(model: Model, activations: Dict[str, float]) -> Dict[str, Reason]:
@@ -111,7 +127,7 @@ def choose(model: Model, activations: Dict[str, float]) -> Dict[str, Reason]:
     ranged = out_of_range(model, activations)
     return {
         **ranged,
-        **{node.name: Reason.WHOLE_NUMBERS for node in whole_numbers(model, activations)},
+        **{node.name: Reason.WHOLE_NUMBERS for node in (*whole_numbers(model, activations), *positions(model))},
         **{node.name: Reason.NORMALISATION for node in normalisations(model)},
         **{name: reason for name, reason in ranged.items() if reason == Reason.OVERFLOW},
     }

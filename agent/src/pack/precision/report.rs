@@ -48,7 +48,7 @@ fn kept(outcome: &Outcome) -> String {
             Reason::Asked => "named by --keep-fp32",
             Reason::Overflow => "that would overflow",
             Reason::Underflow => "that would underflow",
-            Reason::WholeNumbers => "whose whole numbers FP16 would round",
+            Reason::WholeNumbers => "that compute with indices or positions",
             Reason::Sensitive => "whose rounding would lose the answer",
             Reason::Normalisation => "in normalisations",
         };

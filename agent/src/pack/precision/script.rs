@@ -15,6 +15,7 @@ const FILES: &[(&str, &str)] = embed![
     "stoker_precision/__init__.py",
     "stoker_precision/attempt.py",
     "stoker_precision/calibration.py",
+    "stoker_precision/folding.py",
     "stoker_precision/fp16.py",
     "stoker_precision/graphs.py",
     "stoker_precision/int8.py",
