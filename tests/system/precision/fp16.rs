@@ -72,6 +72,14 @@ fn branches_and_loops_are_measured_and_converted_inside() {
 }
 
 #[test]
+fn positions_are_computed_beforehand_or_in_fp32() {
+    let made = Made::new("positions", FP16);
+    assert_eq!(made.kept("whole_numbers"), ["position", "wave"]);
+    assert_eq!(made.typed()["nodes"], json!(["in", "present", "count", "wave", "out", "y"]));
+    assert!(made.error() < HONEST);
+}
+
+#[test]
 fn a_kept_node_gets_a_name_that_both_builders_can_find() {
     let made = Made::new("awkward_names", FP16);
     assert_eq!(made.kept("overflow"), ["node_of_far", "a_b_c", "a_b_c_1"]);

@@ -88,6 +88,20 @@ def normalisation():
     return between_products(nodes, epsilon=1e-12)
 
 
+def positions():
+    """The table depends on no input, and so is computed beforehand."""
+    nodes = [
+        node("Equal", "x x", "present"),
+        node("Cast", "present", "ones", to=TensorProto.INT64),
+        node("CumSum", "ones axis", "count"),
+        node("Cast", "count", "position", to=TensorProto.FLOAT),
+        node("Sin", "position", "wave"),
+        node("Cos", "angles", "table"),
+        node("Sum", "in wave table", "out"),
+    ]
+    return between_products(nodes, axis=np.int64(1), angles=np.arange(WIDTH, dtype="f"))
+
+
 def attention():
     nodes = [
         node("Sub", "one mask", "hidden"),
