@@ -127,7 +127,7 @@ def slow():
             server = rig.spawn(operator.command("fleet", "serve", HOME / "30mb"), stderr=subprocess.DEVNULL)
 
             def roll_out(_device, operator=operator, flags=flags):
-                operator.run("fleet", "rollout", HOME / "30mb", "--key", KEY, *flags)
+                operator.run("fleet", "rollout", HOME / "30mb", "--key", KEY, "--skip-checks", *flags)
 
             seconds, _ = seconds_to_fetch(f"{way}-{number}", file, roll_out, f'{mqtt}{near_broker}"\n')
             rates[way].append(size * 8 / 1e6 / seconds)
