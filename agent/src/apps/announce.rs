@@ -1,12 +1,12 @@
 //! After a switch: reload each app, wait until it confirms, and watch it through the soak.
 
-use super::{hook, layout, triton};
+use super::{hook, layout, numbers, triton};
 use crate::base::control::Control;
 use crate::base::url::{Url, below, parse_url, shown};
 use crate::base::{AtPath, Code, Name, Result, Span, text};
 use crate::config::{App, CommandLine, Proof, StopFor, Tls};
 use crate::net::http::{Client, Route};
-use crate::records::Engine;
+use crate::records::{Engine, numbers::Numbers};
 use crate::release::NamedFile;
 use nix::{sys::signal::kill, unistd::Pid};
 use reqwest::Method;
@@ -35,7 +35,35 @@ struct Listener<'a> {
     triton_version: Option<u64>,
 }
 
-impl Announcer<'_> {
+impl<'a> Announcer<'a> {
+    /// For an engine that the apps have been told of already.
+    pub(crate) fn of(engine: &'a Engine, folder: PathBuf, hook_time: Span, control: &'a Control) -> Self {
+        Self { engine, folder, side_files: &[], hook_time, on_trial: false, control }
+    }
+
+    /// Asks each app once, and takes the numbers of those that prove to serve this engine. `None` means that
+    /// there is no use in asking again, since none of them answers in JSON.
+    pub(crate) fn measure(&self, apps: &[(&Name, &App)]) -> Option<Numbers> {
+        let has_several = apps.iter().filter(|(_, app)| app.confirms()).count() > 1;
+        let of_app =
+            |&(name, app): &(&Name, &App)| match self.ask(&Listener { name, app, triton_version: None }) {
+                Ok(answer) => numbers::in_answer(&answer, has_several.then_some(name)),
+                Err(_) => Some(Numbers::new()),
+            };
+        apps.iter().filter_map(of_app).reduce(|all, more| all.into_iter().chain(more).collect())
+    }
+
+    /// Forgives a busy app as many missed answers as a soak does.
+    pub(crate) fn measure_patiently(&self, apps: &[(&Name, &App)]) -> Option<Numbers> {
+        for _ in 1..SOAK_MISSES {
+            match self.measure(apps) {
+                Some(none) if none.is_empty() && self.control.sleep(SOAK_CHECKS_EVERY).is_ok() => {}
+                numbers => return numbers,
+            }
+        }
+        self.measure(apps)
+    }
+
     /// Returns whether every app confirmed; one with no way to confirm makes that false.
     pub fn announce(&self, apps: &[(&Name, &App)]) -> Result<bool> {
         let mut listeners = Vec::new();
@@ -144,8 +172,8 @@ impl Announcer<'_> {
         Ok(answer)
     }
 
-    /// Asks once whether the app serves this very engine.
-    fn ask(&self, listener: &Listener) -> Result<()> {
+    /// Asks once whether the app serves this very engine, and returns its answer.
+    fn ask(&self, listener: &Listener) -> Result<String> {
         let (app, confirm) = (listener.app, &listener.app.confirm);
         let patience = confirm.within.min(self.hook_time);
         if let Some((url, number)) = app.triton_url.as_ref().zip(listener.triton_version) {
@@ -159,7 +187,7 @@ impl Announcer<'_> {
             (Some(command), ..) => self.run(app, command)?,
             (_, Some(url), _) => self.http(&parse_url(url)?, None, patience)?,
             (.., Some(path)) => text::read(path, ANSWER_LIMIT as u64)?,
-            _ => return Ok(()),
+            _ => return Ok(String::new()),
         };
         let version = &*self.engine.version;
         let proven = match confirm.proof {
@@ -179,7 +207,7 @@ impl Announcer<'_> {
                 text::excerpt(&answer)
             );
         }
-        Ok(())
+        Ok(answer)
     }
 
     fn await_confirmation(&self, listener: &Listener) -> Result<()> {
@@ -211,7 +239,7 @@ impl Announcer<'_> {
             self.control.sleep(SOAK_CHECKS_EVERY.min(longest.duration()))?;
             for (listener, misses) in &mut soaking {
                 match self.ask(listener) {
-                    Ok(()) => *misses = 0,
+                    Ok(_) => *misses = 0,
                     Err(_) if *misses + 1 < SOAK_MISSES => *misses += 1,
                     Err(error) => fail!(
                         NotConfirmed,

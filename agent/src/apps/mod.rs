@@ -3,4 +3,5 @@
 pub mod announce;
 pub mod hook;
 pub mod layout;
+mod numbers;
 mod triton;

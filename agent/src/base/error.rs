@@ -59,6 +59,8 @@ pub enum Code {
     UnknownDevice,
     NoCanary,
     Halted,
+    RequirementUnmet,
+    NumberMissing,
     Unreachable,
     DownloadFailed,
     NoSource,

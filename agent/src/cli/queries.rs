@@ -111,6 +111,9 @@ pub fn reasons(entries: &[&ModelStatus]) -> String {
         text.extend(
             entry.judged.iter().filter(|_| live.is_none()).map(|judged| format!("  judged: {judged}\n")),
         );
+        if !entry.numbers.is_empty() && live.is_none() {
+            text += &format!("  the app measures: {}\n", entry.describe_numbers());
+        }
         text.extend(entry.notes.iter().map(|note| format!("  note: {note}\n")));
     }
     text

@@ -3,7 +3,7 @@
 use super::event::{Event, Events};
 use super::probing::{Occasion, Probing};
 use super::state::{Concern, DeviceState};
-use super::{device_key, disk::DiskWatch, metrics::Exporter, scheduler::Scheduler};
+use super::{device_key, disk::DiskWatch, measuring::Measuring, metrics::Exporter, scheduler::Scheduler};
 use super::{status, systemd::Systemd, trust::Trust, uplink::Uplink};
 use crate::base::{Result, heap};
 use crate::config::{self, Config};
@@ -36,6 +36,7 @@ pub struct Agent {
     state: DeviceState,
     scheduler: Scheduler,
     probing: Probing,
+    measuring: Measuring,
     uplink: Uplink,
     disk: DiskWatch,
     systemd: Systemd,
@@ -63,6 +64,7 @@ impl Agent {
             state,
             scheduler: Scheduler::new(events.clone(), is_daemon),
             probing: Probing::new(events.clone()),
+            measuring: Measuring::new(events.clone()),
             uplink: Uplink::new(events.clone()),
             disk: DiskWatch::default(),
             systemd: Systemd::new(is_daemon),
@@ -99,6 +101,9 @@ impl Agent {
                 let _ = self.uplink.recover(&mut self.state);
             }
             self.probing.check_if_due(&self.state);
+            if self.role == Role::Daemon && self.scheduler.is_idle() {
+                self.measuring.ask_if_due(&self.state);
+            }
             self.answer_requests();
             self.reconcile();
             let (state, scheduler, uplink) = (&self.state, &self.scheduler, &self.uplink);
@@ -134,6 +139,7 @@ impl Agent {
             }
             Event::Probed(runtime, probe) => self.probing.probed(state, runtime, *probe),
             Event::HookEnded(app, outcome) => self.scheduler.apps().hook_ended(state, &app, outcome),
+            Event::Measured(slot, engine, numbers) => self.measuring.heard(state, &slot, &engine, numbers),
             Event::Link(number, event) => self.uplink.hear(state, &self.scheduler, number, event),
             Event::Reload => self.requests.push((Request::Reload, mpsc::channel().0)),
             Event::Stop => {}

@@ -4,7 +4,7 @@ use crate::base::{Name, Result};
 use crate::reconcile::outcomes::Done;
 use crate::socket::server::Answer;
 use crate::{fetch::Setback, mqtt::link::LinkEvent, protocol::command::Request};
-use crate::{records::Slot, runtime::probe::Probe};
+use crate::{records::Slot, records::numbers::Numbers, runtime::probe::Probe};
 
 /// Something that the main loop must act on.
 pub enum Event {
@@ -12,6 +12,8 @@ pub enum Event {
     JobEnded(Slot, Box<Result<Done, Setback>>),
     Probed(Name, Box<Probe>),
     HookEnded(Name, Result<()>),
+    /// What the apps said of the engine with this id.
+    Measured(Slot, String, Option<Numbers>),
     /// With the number of its connection, since a reload makes a new one.
     Link(u64, LinkEvent),
     Reload,

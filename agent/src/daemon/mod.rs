@@ -11,6 +11,7 @@ mod event;
 mod jobs;
 pub mod load;
 pub mod logs;
+mod measuring;
 mod metrics;
 pub(crate) mod outcome;
 pub mod owner;

@@ -5,7 +5,7 @@ use crate::base::{Digest, Error, Name};
 use crate::config::{App, Config};
 use crate::records::engine::Outcome;
 use crate::records::ledger::{Attempts, ModelEntry, SlotEntry, Wish};
-use crate::records::{Engine, Ledger, Slot, StoredSlot};
+use crate::records::{Engine, Ledger, Slot, StoredSlot, numbers::Measurement};
 use crate::release::{Manifest, Supplement};
 use crate::runtime::{Facts, probe::Probe};
 use std::collections::{BTreeMap, BTreeSet};
@@ -91,6 +91,13 @@ impl<'a> View<'a> {
     /// An app that is new, or has a new layout, has not been told about the live engine.
     pub fn app_labels(&self) -> Vec<String> {
         self.apps().iter().map(|(name, app)| format!("{name}:{}", app.layout)).collect()
+    }
+
+    /// The apps' numbers, if they are about the live engine.
+    pub(crate) fn measurement(&self) -> Option<&'a Measurement> {
+        let (live, told) = (self.stored.live()?, self.entry.announced.as_ref()?);
+        let is_taken = told.engine == live.id() && told.error.is_none() && !self.apps().is_empty();
+        self.entry.measurement.as_ref().filter(|known| is_taken && known.release == live.release)
     }
 
     pub fn is_audited(&self, engine: &Engine) -> bool {

@@ -156,18 +156,6 @@ pub(crate) fn publish(
     Ok((editor.contents.all.generation, documents))
 }
 
-fn note_classes(contents: &mut Contents, census: &Census) {
-    for (id, section) in &mut contents.devices {
-        let report = census.devices.get(id).and_then(|device| device.verified_report());
-        let classes: Option<Vec<_>> = report.and_then(|report| {
-            report.runtimes.iter().map(|runtime| Some(runtime.class.as_ref()?.name())).collect()
-        });
-        if let Some(classes) = classes {
-            section.classes = classes;
-        }
-    }
-}
-
 fn id_of(desired: &Desired) -> Digest {
     Digest::of(&desired.to_compact())
 }
@@ -226,7 +214,7 @@ impl<'a> Editor<'a> {
     ) -> Result<(T, usize)> {
         let mut file = FleetFile::read_to_change(self.config)?;
         let outcome = change(&mut file.contents, &self.observer.census)?;
-        note_classes(&mut file.contents, &self.observer.census);
+        file.contents.remember(&self.observer.census);
         let is_due = |device: &Option<Name>| {
             let is_changed = |desired| {
                 Some(id_of(&desired))

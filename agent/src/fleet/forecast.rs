@@ -117,7 +117,7 @@ pub(super) fn too_old(census: &Census, file: &Contents, release: &Release, selec
 
 pub(super) fn is_addressed(report: &Report, file: &Contents, model: &Name, select: &Selector) -> bool {
     report.runtimes_for(model).next().is_some()
-        && select.selects(&report.as_candidate(model), None)
+        && file.selects(select, &report.as_candidate(model), None)
         && !is_pinned(report, file, model)
 }
 
@@ -128,7 +128,7 @@ pub fn is_pinned(report: &Report, file: &Contents, model: &Name) -> bool {
 /// The selected devices that a pin or a local override keeps out of a rollout.
 pub(crate) fn left_alone(census: &Census, file: &Contents, model: &Name, select: &Selector) -> Vec<Name> {
     let is_left = |report: &&Report| {
-        is_pinned(report, file, model) && select.selects(&report.as_candidate(model), None)
+        is_pinned(report, file, model) && file.selects(select, &report.as_candidate(model), None)
     };
     census.reports().filter(is_left).map(|report| report.device.clone()).collect()
 }
@@ -142,7 +142,7 @@ pub(super) fn unseen<'a>(
 ) -> Vec<(&'a Name, &'a Section)> {
     let select = Selector { labels: BTreeMap::new(), ..select.clone() };
     let is_unseen = |(id, device): &(&Name, &Section)| {
-        census.is_enrolled(id)
+        (census.is_enrolled(id) || !device.classes.is_empty())
             && census.report_of(id).is_none()
             && !file.is_pinned(id, model)
             && select

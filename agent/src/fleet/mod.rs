@@ -11,7 +11,9 @@ pub mod observer;
 pub mod overview;
 pub mod page;
 pub(crate) mod questions;
+pub mod requirement;
 pub mod rollout;
+mod roster;
 pub mod serve;
 mod standing;
 

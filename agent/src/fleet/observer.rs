@@ -38,11 +38,9 @@ pub struct Observer {
     questions: BTreeMap<Name, Option<Answer>>,
 }
 
-/// The devices that are enrolled or pinned, whether or not they have reported.
+/// The devices of the fleet file, whether or not the broker has a report of them.
 fn known(file: &Contents) -> impl Iterator<Item = (Name, Option<Fingerprint>)> {
-    let known =
-        file.devices.iter().filter(|(_, device)| device.fingerprint.is_some() || !device.models.is_empty());
-    known.map(|(id, device)| (id.clone(), device.fingerprint.clone()))
+    file.roster().map(|(id, device)| (id.clone(), device.fingerprint.clone()))
 }
 
 impl Observer {

@@ -187,8 +187,9 @@ fn rollouts<'a>(census: &Census, file: &'a Contents) -> Vec<Progress<'a>> {
                 }
             };
             // A rollout counts all that it is heading for, not only those that it has reached.
-            let heading =
-                record.filter(|record| record.select.selects(&candidate, None)).map(|record| &record.target);
+            let heading = record
+                .filter(|record| file.selects(&record.select, &candidate, None))
+                .map(|record| &record.target);
             let target = heading.or_else(|| desired.as_ref()?.target_for(model, &candidate));
             let Some(target @ &Target { release: Some(release), .. }) = target else { continue };
             let own = record.filter(|record| record.target.release == target.release);

@@ -48,6 +48,12 @@ pub fn matches_pattern(pattern: &str, text: &str) -> bool {
     parts.try_fold(rest, |rest, part| Some(rest.split_once(part)?.1)).is_some_and(|rest| rest.ends_with(last))
 }
 
+/// Letter case and surrounding spaces do not count.
+pub(crate) fn has_label(labels: &Labels, key: &str, value: &str) -> bool {
+    let same = |a: &str, b: &str| a.trim().to_lowercase() == b.trim().to_lowercase();
+    labels.iter().any(|(its_key, its_value)| same(key, its_key) && same(value, its_value))
+}
+
 impl Selector {
     pub fn of_ids(ids: impl IntoIterator<Item = Name>) -> Self {
         Self { ids: ids.into_iter().collect(), ..Self::default() }
@@ -68,13 +74,9 @@ impl Selector {
     }
 
     pub fn selects(&self, device: &Candidate, release: Option<&Digest>) -> bool {
-        let same = |a: &str, b: &str| a.trim().to_lowercase() == b.trim().to_lowercase();
-        let has_label = |(key, value): (&Name, &String)| {
-            device.labels.iter().any(|(its_key, its_value)| same(key, its_key) && same(value, its_value))
-        };
         let has_class = |pattern: &String| device.classes.iter().any(|class| matches_pattern(pattern, class));
         (self.ids.is_empty() || self.ids.contains(device.id))
-            && self.labels.iter().all(has_label)
+            && self.labels.iter().all(|(key, value)| has_label(device.labels, key, value))
             && (self.classes.is_empty() || self.classes.iter().any(has_class))
             && self
                 .up_to_rank

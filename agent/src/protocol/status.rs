@@ -1,8 +1,8 @@
 //! What a device says about its models, to a command and to the fleet.
 
 use crate::base::control::Progress;
-use crate::base::{Digest, Error, Name};
-use crate::records::engine::Origin;
+use crate::base::{Digest, Error, Name, text};
+use crate::records::{engine::Origin, numbers::Numbers};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -68,6 +68,12 @@ pub struct ModelStatus {
     /// How its outputs were judged, and how close they came.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub judged: Option<String>,
+    /// What its apps last measured with it, such as frames a second.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub numbers: Numbers,
+    /// What they measured with the release before it, just before the switch.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub numbers_before: Numbers,
     /// Why the app did not confirm it, where there was no engine to go back to.
     pub unconfirmed: Option<Error>,
     pub wanted: Option<Name>,
@@ -83,6 +89,13 @@ pub struct ModelStatus {
 impl ModelStatus {
     pub fn fault(&self) -> Option<&Error> {
         self.error.as_ref().or(self.unconfirmed.as_ref())
+    }
+
+    /// As in "fps 29.7 (before: 30.1), people 41".
+    pub(crate) fn describe_numbers(&self) -> String {
+        let before =
+            |name| self.numbers_before.get(name).map(|it| format!(" (before: {it})")).unwrap_or_default();
+        text::join(self.numbers.iter().map(|(name, value)| format!("{name} {value}{}", before(name))), ", ")
     }
 
     /// Without what changes from second to second.

@@ -6,6 +6,7 @@ use crate::decide::{Task, retry};
 use crate::fetch::Setback;
 use crate::records::engine::{Outcome, TestRecord};
 use crate::records::ledger::Announcement;
+use crate::records::numbers::{Measurement, Numbers};
 use crate::records::{Engine, HistoryEvent, Slot};
 use crate::release::{Manifest, Supplement};
 
@@ -27,6 +28,13 @@ pub enum Done {
     Announced {
         engine: String,
         confirmed: bool,
+    },
+    /// Announced, to apps that give numbers. `before` is empty if they could not be asked in time.
+    Measured {
+        engine: String,
+        confirmed: bool,
+        latest: Numbers,
+        before: Numbers,
     },
 }
 
@@ -130,6 +138,22 @@ fn take_in(host: &mut impl Host, slot: &Slot, done: Done) -> Result<()> {
             };
             record_about(host, slot, &engine, event, detail.into());
             note_announcement(host, slot, engine, Ok(confirmed));
+            host.world_mut().entry_mut(slot).measurement = None;
+        }
+        Done::Measured { engine, confirmed, latest, before } => {
+            let (view, since) = (host.world().view(slot), host.now().moment);
+            let measurement = view.stored.get(&engine).map(|&Engine { release, .. }| {
+                let known =
+                    view.entry.measurement.clone().filter(|it| before.is_empty() || it.release == release);
+                Measurement {
+                    release,
+                    since,
+                    latest,
+                    before: known.map_or(before, |it| it.baseline_for(release)),
+                }
+            });
+            take_in(host, slot, Done::Announced { engine, confirmed })?;
+            host.world_mut().entry_mut(slot).measurement = measurement;
         }
     }
     Ok(())

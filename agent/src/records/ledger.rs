@@ -1,6 +1,6 @@
 //! `ledger.json`: what is wished for, and how far the device has come with it.
 
-use super::{engine::Engine, history::TaskKind};
+use super::{engine::Engine, history::TaskKind, numbers::Measurement};
 use crate::base::clock::{Moment, Uptime};
 use crate::base::document::Document;
 use crate::base::{Code, Digest, Error, Name, Span};
@@ -76,6 +76,8 @@ pub struct SlotEntry {
     /// The live engine, while a failure to confirm it would roll it back.
     pub on_trial: Option<String>,
     pub announced: Option<Announcement>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub measurement: Option<Measurement>,
     pub rejected: Vec<Rejection>,
     pub attempts: BTreeMap<String, Attempts>,
     pub waiting_since: Option<Moment>,

@@ -7,6 +7,7 @@ mod file;
 mod hostile;
 mod identity;
 mod link;
+mod numbers;
 mod orders;
 mod protocol;
 mod refusals;

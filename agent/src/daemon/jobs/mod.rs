@@ -10,15 +10,18 @@ use crate::base::control::Control;
 use crate::base::document::Document;
 use crate::base::{Digest, Result, Span, durable::scratch};
 use crate::builder::work_folder::WorkFolder;
-use crate::config::Config;
+use crate::config::{Config, Proof};
 use crate::decide::{Plan, Task, View};
 use crate::fetch::{Fetcher, Setback};
 use crate::reconcile::{Assignment, open_document, outcomes::Done};
-use crate::records::HistoryEvent;
+use crate::records::{Engine, HistoryEvent, numbers::Numbers};
 use crate::release::keys::TrustedKeys;
 use crate::release::{Supplement, folder};
 use crate::store::Store;
 use std::sync::Arc;
+
+/// An app that is slow to give its numbers must not hold up its own reload.
+const NUMBERS_WITHIN: Span = Span::seconds(5);
 
 /// One task's work, with all that it needs.
 pub(super) struct Job {
@@ -28,7 +31,8 @@ pub(super) struct Job {
     fetcher: Fetcher,
     keys: TrustedKeys,
     control: Arc<Control>,
-    on_trial: bool,
+    /// While the live engine is on trial, the one that it has replaced.
+    replaced: Option<Engine>,
     may_disturb: bool,
     spare_memory: Option<u64>,
 }
@@ -49,7 +53,7 @@ impl Job {
             fetcher,
             keys,
             control,
-            on_trial: view.entry.on_trial.is_some() && view.fallback().is_some(),
+            replaced: view.entry.on_trial.as_ref().and(view.fallback()).cloned(),
             may_disturb: view.may_disturb(&super::load::now(view.world)),
             spare_memory,
         }
@@ -86,9 +90,7 @@ impl Job {
             }
             Task::Test { engine } => Done::Tested { engine: engine.clone(), test: self.test()? },
             Task::Audit { engine } => Done::Audited { engine: engine.clone(), intact: self.audit()? },
-            Task::Announce { engine } => {
-                Done::Announced { engine: engine.clone(), confirmed: self.announce()? }
-            }
+            Task::Announce { .. } => self.announce()?,
             Task::Switch { .. } | Task::Revert { .. } | Task::Remove => {
                 return Err(error!(BadArguments, "only the main loop switches").into());
             }
@@ -118,20 +120,34 @@ impl Job {
         Ok(intact)
     }
 
-    fn announce(&self) -> Result<bool> {
+    /// Only an answer that names the old engine is known to be about it.
+    fn numbers_before(&self) -> Option<Numbers> {
+        let (engine, slot) = (self.replaced.as_ref()?, &self.assignment.slot);
+        let apps = self.config.apps_using(&slot.model, &slot.runtime);
+        let can_tell = apps.iter().all(|(_, app)| app.confirm.proof != Proof::Success);
+        let (folder, patience) =
+            (self.store.engine_folder(engine), self.config.limits.hook_time.min(NUMBERS_WITHIN));
+        can_tell.then(|| Announcer::of(engine, folder, patience, &self.control).measure(&apps))?
+    }
+
+    fn announce(&self) -> Result<Done> {
+        let before = self.numbers_before().unwrap_or_default();
         let engine = self.assignment.engine()?;
         let announcer = Announcer {
             engine,
             folder: self.store.engine_folder(engine),
             side_files: self.assignment.manifest().map_or(&[], |manifest| &manifest.side_files),
             hook_time: self.config.limits.hook_time,
-            on_trial: self.on_trial,
+            on_trial: self.replaced.is_some(),
             control: &self.control,
         };
-        let announced = announcer
-            .announce(&self.config.apps_using(&self.assignment.slot.model, &self.assignment.slot.runtime));
+        let apps = self.config.apps_using(&self.assignment.slot.model, &self.assignment.slot.runtime);
+        let done = announcer.announce(&apps).map(|confirmed| match announcer.measure(&apps) {
+            Some(latest) => Done::Measured { engine: engine.id(), confirmed, latest, before },
+            None => Done::Announced { engine: engine.id(), confirmed },
+        });
         // A hook that was cut short says nothing about the engine.
-        self.control.check().and(announced)
+        self.control.check().and(done)
     }
 
     /// Runs `work` in a fresh work folder, and keeps its log whatever comes of it.

@@ -3,7 +3,7 @@
 use super::record::Record;
 use crate::base::{Digest, Name};
 use crate::protocol::desired::{Desired, Rule, Target};
-use crate::protocol::orders::Orders;
+use crate::protocol::{orders::Orders, selector::Labels};
 use crate::release::keys::Fingerprint;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -41,6 +41,9 @@ pub struct Section {
     /// As the device last reported them, so that a broker cannot spare a class its canary by hiding it.
     #[serde(skip_serializing_if = "is_default")]
     pub classes: Vec<String>,
+    /// The operator's, which count beside the device's own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: Labels,
     #[serde(skip_serializing_if = "is_default")]
     pub generation: u32,
     /// The hash of the document with that generation, of the one before, and the key that signed it.
@@ -112,6 +115,9 @@ impl Contents {
             rules.entry(model.clone()).or_default().extend(rollout.rules());
         }
         rules.retain(|_, rules| !rules.is_empty());
+        for rules in rules.values_mut() {
+            *rules = rules.drain(..).flat_map(|rule| self.spell_out(rule)).collect();
+        }
         let is_blank = section.generation == 0
             && section.models.is_empty()
             && rules.is_empty()
@@ -126,6 +132,11 @@ impl Contents {
             orders: section.orders.clone(),
             withdrawn: section.withdrawn.clone(),
         })
+    }
+
+    /// 0.1.0 cannot read such a file.
+    pub fn has_labels(&self) -> bool {
+        self.devices.values().any(|section| !section.labels.is_empty())
     }
 
     pub fn is_pinned(&self, device: &Name, model: &Name) -> bool {

@@ -2,6 +2,7 @@
 
 mod contents;
 mod encoding;
+mod labels;
 mod record;
 mod rewrite;
 

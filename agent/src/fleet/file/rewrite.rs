@@ -5,7 +5,7 @@ use serde::Serialize;
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Table};
 
 /// Short tables that read better on one line.
-const INLINE: [&str; 2] = ["select", "given"];
+const INLINE: [&str; 3] = ["select", "given", "labels"];
 
 pub fn keeping_comments(written: &str, contents: &impl Serialize) -> Result<String> {
     let unwritable = |cause: &dyn std::fmt::Display| error!(BadDocument, "{cause}");
