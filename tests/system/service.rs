@@ -102,3 +102,24 @@ fn an_abstract_notify_socket_hears_of_readiness_too() {
     let length = systemd.recv(&mut message).unwrap();
     assert_eq!(&message[..length], b"READY=1\n");
 }
+
+#[test]
+fn hooks_and_builders_get_neither_systemds_variables_nor_secrets() {
+    let device = Device::scripted(json!({}));
+    device.write("wrapper", "env >>\"$0.env\"; exec \"$@\"");
+    device.configure(&format!(
+        "runtimes.default.prefix = ['sh', '{}']\napps.cam = {{ models = ['det'], reload.command = 'sh -c env>hook.env' }}",
+        device.path("wrapper").display()
+    ));
+    let private =
+        ["NOTIFY_SOCKET", "WATCHDOG_PID", "INVOCATION_ID", "CREDENTIALS_DIRECTORY", "STOKER_KEY_PASSWORD"];
+    let mut command = device.command("run");
+    command.envs(private.map(|name| (name, device.path("private")))).env("LD_LIBRARY_PATH", "/opt/mine");
+    let _daemon = device.spawn(command);
+    until(|| read(device.path("daemon.log")).contains("is ready"));
+    device.install(1, "");
+    for seen in ["wrapper.env", "hook.env"].map(|name| read(device.path(name))) {
+        assert_has(&seen, "LD_LIBRARY_PATH=/opt/mine");
+        assert_eq!(private.iter().find(|name| seen.contains(*name)), None);
+    }
+}

@@ -1,7 +1,7 @@
 //! Runs a command from the device's own config, and ends it with its children if it hangs.
 
 use crate::base::control::Control;
-use crate::base::{Result, Span, text};
+use crate::base::{Result, Span, process, text};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -25,7 +25,7 @@ fn drain(pipe: &mut PipeReader, into: &mut Vec<u8>) -> bool {
 /// Hands `output` to `mind_hook.sh`, which takes it over once the pipe that is returned closes.
 fn start_minder(hook: &Child, limit: Span, output: &PipeReader) -> io::Result<PipeWriter> {
     let (ended, tell_ended) = io::pipe()?;
-    let mut minder = Command::new("sh")
+    let mut minder = process::command("sh")
         .args(["-c", MINDER, "mind_hook.sh", &hook.id().to_string(), &limit.0.div_ceil(1000).to_string()])
         .stdin(ended)
         .stdout(Stdio::null())

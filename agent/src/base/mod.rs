@@ -12,6 +12,7 @@ pub mod document;
 pub mod durable;
 pub mod heap;
 pub mod name;
+pub(crate) mod process;
 pub mod text;
 pub mod units;
 pub mod url;

@@ -6,7 +6,7 @@ use super::diagnose;
 use super::event::{self, Event};
 use super::log::{LINE_LIMIT, Log};
 use crate::base::control::Control;
-use crate::base::{AtPath, Result, Span, durable, durable::scratch};
+use crate::base::{AtPath, Result, Span, durable, durable::scratch, process};
 use crate::config;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{Signal, killpg};
@@ -66,7 +66,7 @@ impl<'a> WorkFolder<'a> {
 
     fn command(&self, program: &Path, arguments: &[String]) -> Command {
         let mut command =
-            self.runtime.prefix.as_ref().map_or_else(|| Command::new("env"), |prefix| prefix.command());
+            self.runtime.prefix.as_ref().map_or_else(|| process::command("env"), |prefix| prefix.command());
         command.arg("sh").arg(self.path("supervise.sh")).arg(&self.folder).arg("env");
         command.args(self.runtime.env.iter().map(|(name, value)| format!("{name}={value}")));
         if let Some(gpu) = self.runtime.gpu {

@@ -2,6 +2,7 @@
 
 use super::args::{Key, Release};
 use super::output::Output;
+use crate::base::process::KEY_PASSWORD_VARIABLE;
 use crate::base::{Bytes, Result, text};
 use crate::config::Config;
 use crate::pack;
@@ -11,17 +12,15 @@ use crate::release::keys::{SigningKey, TrustedKeys};
 use serde_json::json;
 use std::path::Path;
 
-const PASSWORD_VARIABLE: &str = "STOKER_KEY_PASSWORD";
-
 fn password(prompt: &str) -> Result<String> {
     let unavailable = |_| {
         error!(
             BadKey,
-            "there is no terminal to ask for the key's password; set {PASSWORD_VARIABLE}, \
+            "there is no terminal to ask for the key's password; set {KEY_PASSWORD_VARIABLE}, \
              or make a key with --no-password"
         )
     };
-    std::env::var(PASSWORD_VARIABLE).or_else(|_| rpassword::prompt_password(prompt)).map_err(unavailable)
+    std::env::var(KEY_PASSWORD_VARIABLE).or_else(|_| rpassword::prompt_password(prompt)).map_err(unavailable)
 }
 
 /// Takes the path that `key new` was given, too.

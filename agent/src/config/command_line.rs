@@ -1,5 +1,6 @@
 //! A program and its arguments. No shell ever reads them.
 
+use crate::base::process;
 use serde::{Deserialize, Serialize};
 use std::process::Command;
 
@@ -32,7 +33,7 @@ impl TryFrom<Written> for CommandLine {
 
 impl CommandLine {
     pub fn command(&self) -> Command {
-        let mut command = Command::new(&self.program);
+        let mut command = process::command(&self.program);
         command.args(&self.arguments);
         command
     }

@@ -1,10 +1,10 @@
 //! Runs Stoker's scripts in the operator's Python, which has the heavy packages that no device needs.
 
 use crate::base::durable::scratch;
-use crate::base::{Error, document, text};
+use crate::base::{Error, document, process, text};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 const LAUNCHER: &str = include_str!("../../worker/launcher.py");
 const SAMPLE_FILES: &str = include_str!("../../worker/sample_files.py");
@@ -54,7 +54,7 @@ pub(crate) fn run<T: DeserializeOwned>(
     scratch::write(&path("job.json"), &document::compact(job))?;
     let module = files.first().map_or("", |(name, _)| name.trim_end_matches(".py"));
     let shown = python.display();
-    let mut command = Command::new(python);
+    let mut command = process::command(python);
     let output = command.arg(path("launcher.py")).arg(module).stdin(Stdio::null()).output().map_err(|cause| {
         Failure::Missing(error!(
             PackageMissing,

@@ -4,7 +4,7 @@
 //! state folder's owner and ends with the command. So there is one way to do everything.
 
 use crate::base::control::Progress;
-use crate::base::{AtPath, Code, Error, FileRef, Result};
+use crate::base::{AtPath, Code, Error, FileRef, Result, process};
 use crate::config::Config;
 use crate::protocol::command::{self, Reply, Request};
 use crate::release::contents::Content;
@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use std::io::{self, BufReader, ErrorKind, Read};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -148,7 +148,7 @@ impl Connector {
 }
 
 fn start_helper(config_file: Option<&Path>) -> Result<Child> {
-    let mut command = Command::new(std::env::current_exe()?);
+    let mut command = process::command(std::env::current_exe()?);
     command.arg(HELPER_COMMAND).stdin(Stdio::piped()).stdout(Stdio::piped());
     if let Some(path) = config_file {
         command.arg("--config").arg(path);

@@ -3,7 +3,7 @@
 mod model;
 mod scrub;
 
-use crate::base::{AtPath, Error, FileRef, Result, durable::scratch, text};
+use crate::base::{AtPath, Error, FileRef, Result, durable::scratch, process, text};
 use crate::config::{CommandLine, Config};
 use crate::daemon::{logs, owner};
 use crate::device::identity;
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::Instant;
 
 const MODEL: &str = "selftest";
@@ -88,7 +88,7 @@ impl ScratchDevice {
     }
 
     fn run(&self, words: &[&str]) -> Result<Value> {
-        let mut command = Command::new(std::env::current_exe()?);
+        let mut command = process::command(std::env::current_exe()?);
         command.args(words).arg("--json").arg("--config").arg(self.folder.path().join("config.toml"));
         let output = command.stderr(Stdio::inherit()).output()?;
         let answer: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
