@@ -1,6 +1,6 @@
 //! One HTTP request for the rest of a file, from a server that may answer anything.
 
-use super::{Setback, sink::Sink};
+use super::{Setback, encoding::Decoder, sink::Sink};
 use crate::base::control::Control;
 use crate::base::url::{Url, parse_url, shown};
 use crate::base::{Result, Span, text};
@@ -9,12 +9,16 @@ use crate::model::looks_like_web_page;
 use crate::net::http::{Client, Route};
 use jiff::{Timestamp, fmt::rfc2822, fmt::strtime, tz::TimeZone};
 use reqwest::header::{
-    ACCEPT_ENCODING, CONTENT_RANGE, DATE, ETAG, HeaderName, IF_RANGE, LAST_MODIFIED, RANGE, RETRY_AFTER,
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_RANGE, DATE, ETAG, HeaderName, IF_RANGE, LAST_MODIFIED, RANGE,
+    RETRY_AFTER,
 };
 use reqwest::{Method, Response, StatusCode};
 
 /// A file that changed less than this before it was sent may change again under the same date.
 const DATE_SETTLES_IN_SECONDS: i64 = 60;
+
+/// Without a version, Azure Blob Storage answers as it did in 2009, when a range needed an end.
+const AZURE_VERSION: (&str, &str) = ("x-ms-version", "2020-10-02");
 
 /// Asks HTTP hosts for one file.
 pub struct Puller<'a> {
@@ -96,11 +100,20 @@ fn retry_after(response: &Response) -> Option<Span> {
     header(response, RETRY_AFTER)?.parse().ok().or_else(until_date).map(Span::seconds)
 }
 
+fn decoder(response: &Response) -> Result<Decoder> {
+    Decoder::for_header(header(response, CONTENT_ENCODING).unwrap_or_default())
+}
+
 fn refusal(response: &Response) -> Setback {
     let status = response.status();
     let error = match status.as_u16() {
         404 | 410 => error!(FileMissing, "the server has no such file ({status})"),
-        401 | 403 | 407 => error!(
+        403 => error!(
+            AccessDenied,
+            "access was refused ({status}); a token or a presigned link may have expired, \
+             or the file may be missing, for which S3 gives this answer too"
+        ),
+        401 | 407 => error!(
             AccessDenied,
             "access was refused ({status}); a token or a presigned link may have expired"
         ),
@@ -125,22 +138,27 @@ impl<'a> Puller<'a> {
             .map_err(|setback| Setback { error: setback.error.about(shown(url)), ..setback })
     }
 
-    fn ask(&self, url: &Url, from: u64) -> Result<Response> {
-        // Without this header, a server is free to compress.
-        let mut request = self.client.request(Method::GET, url).header(ACCEPT_ENCODING, "identity");
-        // A token goes only to the origin that it is for, whatever URL a release names.
+    /// A token goes only to the origin that it is for, whatever URL a release or a redirect names.
+    fn token_for(&self, url: &Url) -> Result<Option<String>> {
         for (origin, token_file) in &self.settings.token_files {
             if parse_url(origin)?.origin() == url.origin() {
-                request = request.bearer_auth(text::read_secret(token_file)?.trim());
+                return Ok(Some(text::read_secret(token_file)?.trim().into()));
             }
         }
+        Ok(None)
+    }
+
+    fn ask(&self, url: &Url, from: u64) -> Result<Response> {
+        // Without this header, a server is free to compress.
+        let request = self.client.request(Method::GET, url).header(ACCEPT_ENCODING, "identity");
+        let mut request = request.header(AZURE_VERSION.0, AZURE_VERSION.1);
         if from > 0 {
             request = request.header(RANGE, format!("bytes={from}-"));
             if let Some((_, validator)) = &self.validator {
                 request = request.header(IF_RANGE, &validator.value);
             }
         }
-        self.client.send(request)
+        self.client.send_with_tokens(request, |url| self.token_for(url))
     }
 
     fn transfer(&mut self, url: &Url, sink: &mut dyn Sink) -> Result<(), Setback> {
@@ -149,10 +167,12 @@ impl<'a> Puller<'a> {
             sink.restart()?;
         }
         let mut response = self.ask(url, sink.offset())?;
-        let has_changed = response.status() == StatusCode::PARTIAL_CONTENT
-            && self.validator.as_ref().is_some_and(|(_, held)| held.is_contradicted_by(&response));
+        // A range of a compressed object, or of another version of the file, does not go on from what is held.
+        let is_foreign = response.status() == StatusCode::PARTIAL_CONTENT
+            && (!decoder(&response)?.is_identity()
+                || self.validator.as_ref().is_some_and(|(_, held)| held.is_contradicted_by(&response)));
         // After a refused range, the whole answer shows whether the file or the server is at fault.
-        if has_changed || response.status() == StatusCode::RANGE_NOT_SATISFIABLE {
+        if is_foreign || response.status() == StatusCode::RANGE_NOT_SATISFIABLE {
             response = self.ask(url, 0)?;
         }
         let part = header(&response, CONTENT_RANGE)
@@ -160,43 +180,59 @@ impl<'a> Puller<'a> {
             .and_then(Part::parse);
         let (start, size) = match (response.status(), &part) {
             (StatusCode::OK, _) => (0, response.content_length()),
-            (_, Some(part)) if part.start <= sink.offset() && !has_changed => (part.start, part.size),
+            (_, Some(part)) if part.start <= sink.offset() && !is_foreign => (part.start, part.size),
             (StatusCode::PARTIAL_CONTENT, _) => {
                 return Err(error!(DownloadFailed, "the server sent another range than was asked for").into());
             }
             _ => return Err(refusal(&response)),
         };
-        let mut piece = self.client.chunk(&mut response)?;
-        let is_page = piece.as_ref().is_some_and(|piece| start == 0 && looks_like_web_page(piece.as_ref()));
-        // A side file may really be a page, and then it has the size that the release gives.
-        if is_page && (size.is_none() || size != sink.size()) {
-            return Err(error!(
-                WebPage,
-                "a web page came in place of the file; the host or the network may want a login"
-            )
-            .into());
+        let mut decoder = decoder(&response)?;
+        let size = size.filter(|_| decoder.is_identity());
+        let mut position = start;
+        loop {
+            let piece = self.client.chunk(&mut response)?;
+            let piece = piece.as_ref().map(AsRef::as_ref);
+            decoder.decode(piece, |bytes| {
+                if position == start && !bytes.is_empty() {
+                    self.begin(url, &response, Part { start, size }, bytes, sink)?;
+                }
+                // A server that ignores Range sends everything. What is held is kept, in case this breaks earlier.
+                let held = sink.offset().saturating_sub(position).min(bytes.len() as u64);
+                position += bytes.len() as u64;
+                sink.append(&bytes[held as usize..])
+            })?;
+            let Some(piece) = piece else { break };
+            sink.count(piece.len() as u64)?;
         }
-        if !sink.knows_hash() && start == 0 {
-            sink.restart()?;
-            self.validator = Validator::of(&response).map(|validator| (url.clone(), validator));
-        }
-        size.map(|size| sink.expect_size(size)).transpose()?;
-
-        // A server that ignores Range sends everything. What is held is kept, in case this breaks earlier.
-        let mut to_skip = sink.offset().saturating_sub(start);
-        while let Some(bytes) = piece {
-            let bytes = bytes.as_ref();
-            let skipped = to_skip.min(bytes.len() as u64);
-            to_skip -= skipped;
-            sink.append(&bytes[skipped as usize..])?;
-            sink.count(bytes.len() as u64)?;
-            piece = self.client.chunk(&mut response)?;
+        if position == start {
+            self.begin(url, &response, Part { start, size }, &[], sink)?;
         }
         // A server may send less than was asked for, and the rest then takes another request.
         if part.is_some() && size.or(sink.size()).is_none_or(|size| sink.offset() < size) {
             return Err(error!(DownloadFailed, "the server sent only a part of the file").into());
         }
         Ok(())
+    }
+
+    /// Looks at the first bytes of an answer, before anything that is held is given up for it.
+    fn begin(
+        &mut self,
+        url: &Url,
+        response: &Response,
+        part: Part,
+        first: &[u8],
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        // A side file may really be a page, and then it has the size that the release gives.
+        if part.start == 0 && looks_like_web_page(first) && (part.size.is_none() || part.size != sink.size())
+        {
+            fail!(WebPage, "a web page came in place of the file; the host or the network may want a login");
+        }
+        if !sink.knows_hash() && part.start == 0 {
+            sink.restart()?;
+            self.validator = Validator::of(response).map(|validator| (url.clone(), validator));
+        }
+        part.size.map_or(Ok(()), |size| sink.expect_size(size))
     }
 }
 

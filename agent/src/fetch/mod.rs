@@ -1,6 +1,7 @@
 //! Downloads that survive a bad link: resumed by content hash, from whichever source answers.
 
 pub mod broker;
+mod encoding;
 mod http;
 pub mod meter;
 mod sink;

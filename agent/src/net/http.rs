@@ -5,9 +5,12 @@ use crate::base::control::Control;
 pub use crate::base::url::{Url, parse_url};
 use crate::base::{Result, Span};
 use crate::config::Tls;
-use reqwest::{Method, RequestBuilder, Response, redirect::Policy};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, LOCATION};
+use reqwest::{Method, Request, RequestBuilder, Response, redirect::Policy};
 use std::time::Duration;
 use tokio::runtime::Runtime;
+
+const MOST_REDIRECTS: usize = 10;
 
 pub enum Route<'a> {
     /// For apps on this device.
@@ -24,24 +27,14 @@ pub struct Client<'a> {
 
 impl<'a> Client<'a> {
     pub fn new(tls: &Tls, route: Route, patience: Span, control: &'a Control) -> Result<Self> {
-        let redirects = Policy::custom(|attempt| {
-            let downgrades = attempt.url().scheme() != "https"
-                && attempt.previous().iter().any(|url| url.scheme() == "https");
-            match attempt.previous().len() {
-                _ if downgrades => attempt.error("a redirect leads from HTTPS to HTTP"),
-                10.. => attempt.error("too many redirects"),
-                _ => attempt.follow(),
-            }
-        });
         #[allow(clippy::disallowed_methods)]
         let builder = reqwest::Client::builder()
             .tls_backend_preconfigured(tls::client_config(tls)?)
             .user_agent(concat!("stoker/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(patience.duration())
             .read_timeout(patience.duration())
-            .redirect(redirects)
-            // A Referer would carry a presigned query on to the next host.
-            .referer(false)
+            // reqwest would bring the first request's credentials back on a redirect within the second host.
+            .redirect(Policy::none())
             .no_gzip()
             .no_brotli()
             .no_zstd()
@@ -75,7 +68,28 @@ impl<'a> Client<'a> {
     }
 
     pub fn send(&self, request: RequestBuilder) -> Result<Response> {
-        self.wait(async { request.send().await })
+        self.send_with_tokens(request, |_| Ok(None))
+    }
+
+    /// Follows redirects. `token_for` gives the bearer token for each URL on the way.
+    pub(crate) fn send_with_tokens(
+        &self,
+        request: RequestBuilder,
+        token_for: impl Fn(&Url) -> Result<Option<String>>,
+    ) -> Result<Response> {
+        let mut request = request.build().map_err(explain)?;
+        for _ in 0..MOST_REDIRECTS {
+            let copy = request.try_clone().ok_or_else(|| error!(BadArguments, "a request is a stream"))?;
+            let mut step = RequestBuilder::from_parts(self.client.clone(), copy);
+            if let Some(token) = token_for(request.url())? {
+                step = step.bearer_auth(token);
+            }
+            let response = self.wait(async { step.send().await })?;
+            if !redirect(&mut request, &response)? {
+                return Ok(response);
+            }
+        }
+        fail!(Unreachable, "too many redirects")
     }
 
     /// The next piece of a body.
@@ -91,6 +105,26 @@ impl Drop for Client<'_> {
             runtime.shutdown_background();
         }
     }
+}
+
+/// Points `request` to where `response` leads, if it leads anywhere.
+fn redirect(request: &mut Request, response: &Response) -> Result<bool> {
+    let status = response.status().as_u16();
+    let location = response.headers().get(LOCATION).filter(|_| matches!(status, 301..=303 | 307 | 308));
+    let Some(location) = location else { return Ok(false) };
+    let next = request.url().join(&String::from_utf8_lossy(location.as_bytes())).ok();
+    let next = next.filter(|next| next.scheme() == "https" || next.scheme() == request.url().scheme());
+    let next =
+        next.ok_or_else(|| error!(Unreachable, "a redirect leads from HTTPS to HTTP, or to no web address"))?;
+    if next.origin() != request.url().origin() {
+        request.headers_mut().remove(AUTHORIZATION);
+    }
+    if status <= 303 {
+        (*request.method_mut(), *request.body_mut()) = (Method::GET, None);
+        request.headers_mut().remove(CONTENT_TYPE);
+    }
+    *request.url_mut() = next;
+    Ok(true)
 }
 
 fn explain(error: reqwest::Error) -> crate::base::Error {

@@ -1,5 +1,6 @@
 //! TLS settings, shared by HTTP and MQTT. Certificate checks cannot be switched off.
 
+use super::certificates::{clients_fault, servers_fault};
 use crate::base::{AtPath, Error, Result, clock, text};
 use crate::config::Tls;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
@@ -17,6 +18,16 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
         .filter(|found| !found.is_empty())
         .ok_or_else(|| error!(BadConfig, "holds no PEM certificate"))
         .at(path)
+}
+
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
+    let pem = read_pem(path)?;
+    let unlock = "`openssl pkey -in THIS_FILE -out plain.key` writes it without";
+    let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(|_| match pem.contains("ENCRYPTED") {
+        true => error!(BadConfig, "the key has a password, which a service cannot enter; {unlock}"),
+        false => error!(BadConfig, "holds no PEM private key"),
+    });
+    key.at(path)
 }
 
 /// A private CA is trusted beside the system's.
@@ -37,9 +48,8 @@ pub fn client_config(settings: &Tls) -> Result<ClientConfig> {
     let Some((certificate, key)) = settings.cert_file.as_ref().zip(settings.key_file.as_ref()) else {
         return Ok(builder.with_no_client_auth());
     };
-    let secret = PrivateKeyDer::from_pem_slice(read_pem(key)?.as_bytes());
-    let secret = secret.map_err(|_| error!(BadConfig, "holds no PEM private key")).at(key)?;
-    builder.with_client_auth_cert(certificates(certificate)?, secret).map_err(refused).at(key)
+    let signed_in = builder.with_client_auth_cert(certificates(certificate)?, private_key(key)?);
+    signed_in.map_err(|cause| error!(BadConfig, "{}", clients_fault(&cause))).at(certificate)
 }
 
 /// Names the cause of a failed connection: the clock, TLS, or the network.
@@ -56,6 +66,8 @@ pub fn explain(error: &(dyn std::error::Error + 'static)) -> Error {
         )
     } else if details.contains("Expired") {
         error!(TlsFailed, "{cause}; if {} is not the time now, the clock is the cause", clock::timestamp())
+    } else if let Some(fault) = servers_fault(&details) {
+        error!(TlsFailed, "{fault}")
     } else if ["InvalidCertificate", "AlertReceived", "InvalidMessage", "PeerIncompatible"]
         .iter()
         .any(|kind| details.contains(kind))

@@ -8,7 +8,7 @@ use crate::decide::gate::SHORT_WAIT;
 use crate::fetch::{Fetcher, Setback};
 use crate::protocol::command::{self, Reply, Request};
 use crate::records::Sources;
-use crate::release::folder::Documents;
+use crate::release::folder::{self, Documents};
 use crate::store::{Store, blobs::Lease};
 use serde_json::{Value, json};
 use std::fs::Permissions;
@@ -147,7 +147,15 @@ impl<E: From<(Request, Answer)> + Send> Connection<E> {
         // Only the broker needs the release's hash, which is not known yet.
         let unknown = Digest::of(&[]);
         let fetch = |path: &str, limit| {
-            self.with_progress(|control| self.fetcher.document(&sources, unknown, path, limit, control))
+            self.with_progress(|control| {
+                match self.fetcher.document(&sources, unknown, path, limit, control) {
+                    // The manifest has just come from there, so this is how S3 says that a file is missing.
+                    Err(setback) if path == folder::INDEX && setback.error.code == Code::AccessDenied => {
+                        Err(setback.error.with_code(Code::FileMissing).into())
+                    }
+                    fetched => fetched,
+                }
+            })
         };
         Documents::read(fetch).map(|documents| json!(documents))
     }

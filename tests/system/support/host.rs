@@ -40,6 +40,8 @@ pub enum Answer {
     /// The file with no length, and more after it.
     TooMuch,
     Corrupt,
+    /// As an object that was uploaded with `Content-Encoding: gzip`. A range is one of the compressed bytes.
+    Gzip,
     /// The status line's end with any headers, and a body.
     Raw(String, String),
     /// These bytes of the file, as a 206 with these further headers.
@@ -194,6 +196,14 @@ impl Shared {
             (Answer::Part(part, headers), Ok(file), _) => {
                 let range = format!("{}-{}/{}", part.start, part.end - 1, file.len());
                 (format!("206 Part\r\nContent-Range: bytes {range}{headers}"), file[part.clone()].into())
+            }
+            (Answer::Gzip, Ok(file), from) => {
+                let mut packed = Vec::new();
+                flate2::read::GzEncoder::new(&file[..], Default::default()).read_to_end(&mut packed).unwrap();
+                let size = packed.len();
+                let part = |from| format!("206 Part\r\nContent-Range: bytes {from}-{}/{size}", size - 1);
+                let status = from.map_or("200 OK".into(), part);
+                (format!("{status}\r\nContent-Encoding: gzip"), packed.split_off(from.unwrap_or(0)))
             }
             (Answer::TooMuch, Ok(file), _) => ("200 OK".into(), file.repeat(2)),
             (Answer::Corrupt, Ok(file), _) => ("200 OK".into(), file.iter().map(|byte| !byte).collect()),

@@ -79,7 +79,7 @@ pub fn check_host(
         .supplements
         .iter()
         .flat_map(|(id, supplement)| parts(folder::supplement_path(id), *id, supplement.files()));
-    let (mut warnings, mut unreachable) = (BTreeMap::new(), BTreeSet::new());
+    let (mut warnings, mut unreachable, mut open) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
     for (part, is_supplement) in own.chain(added.map(|part| (part, true))) {
         let link = target.files.get(&part.path).map(|url| parse_url(url));
         let mirrors = target.urls.iter().map(|base| Ok(below(&parse_url(base)?, &part.path)));
@@ -96,8 +96,13 @@ pub fn check_host(
         for url in &urls {
             let host = url.origin().ascii_serialization();
             let probed = (!unreachable.contains(&host)).then(|| probe(&fetcher, release.id, &part, url));
+            if let Some(Ok(())) = probed {
+                open.insert(host.clone());
+            }
             let Some(Err(error)) = probed else { continue };
             match error.code {
+                // A host that gave one file and refuses the next is S3 saying that this one is missing.
+                Code::AccessDenied if open.contains(&host) => lacking.push(error.clone()),
                 Code::NoSource => lacking.push(error.clone()),
                 Code::Unreachable => drop(unreachable.insert(host.clone())),
                 _ => {}
