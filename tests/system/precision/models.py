@@ -195,10 +195,14 @@ def make(name, folder):
     return {}
 
 
-def answer(path, folder):
+def answers(path, folder):
+    """onnxruntime's CPU skips the rounding between FP16 nodes, and so hides overflow. onnx's own evaluator does not."""
     import onnxruntime
+    from onnx.reference import ReferenceEvaluator
 
-    return onnxruntime.InferenceSession(path).run(None, dict(np.load(folder / "other.npz")))[0]
+    inputs = dict(np.load(folder / "other.npz"))
+    yield onnxruntime.InferenceSession(path).run(None, inputs)[0]
+    yield ReferenceEvaluator(onnx.load(path)).run(None, inputs)[0]
 
 
 def describe(variant, folder):
@@ -212,10 +216,9 @@ def describe(variant, folder):
         graph, error = onnx.shape_inference.infer_shapes(onnx.load(path)).graph, None
         if "MyOwnNms" not in variant["model"]["operators"]:
             onnx.checker.check_model(path, full_check=True)
-            expected = answer(folder / "model.onnx", folder)
-            error = float(
-                np.nan_to_num(np.linalg.norm(answer(path, folder) - expected) / np.linalg.norm(expected), nan=1)
-            )
+            expected = next(answers(folder / "model.onnx", folder))
+            distances = [np.linalg.norm(found - expected) for found in answers(path, folder)]
+            error = float(np.nan_to_num(np.max(distances) / np.linalg.norm(expected), nan=1, posinf=1))
     graphs = [graph, *(each.g for outer in graph.node for each in outer.attribute if each.HasField("g"))]
     types = {spec.name: spec.type.tensor_type.elem_type for each in graphs for spec in each.value_info}
     nodes = [inner for each in graphs for inner in each.node if inner.op_type != "Cast"]
