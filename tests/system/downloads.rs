@@ -214,10 +214,15 @@ fn a_mirror_comes_first_and_a_proxy_is_used() {
     device.run(&install);
     assert_eq!((mirror.file_requests().len(), host.file_requests().len()), (2, 0));
 
-    let device = operator.trusted_by(Device::real(RTX_1_7));
-    device.configure(&format!("fetch.proxy = '{}'", proxy.url));
-    device.run(&install);
+    let install_with = |no_proxy: &str| {
+        let device = operator.trusted_by(Device::scripted(json!({})));
+        device.configure(&format!("fetch.proxy = '{}'", proxy.url));
+        assert!(device.command(&install).env("NO_PROXY", no_proxy).output().unwrap().status.success());
+    };
+    install_with("example.com");
     assert!(proxy.file_requests()[0].target.starts_with(&host.url) && host.file_requests().is_empty());
+    install_with("example.com, 127.0.0.0/8");
+    assert_eq!((proxy.file_requests().len(), host.file_requests().len()), (1, 1));
 }
 
 #[test]

@@ -43,7 +43,8 @@ impl<'a> Client<'a> {
             Route::Direct => builder.no_proxy(),
             Route::Outward(None) => builder,
             Route::Outward(Some(proxy)) => {
-                builder.proxy(reqwest::Proxy::all(parse_url(proxy)?).map_err(explain)?)
+                let proxy = reqwest::Proxy::all(parse_url(proxy)?).map_err(explain)?;
+                builder.proxy(proxy.no_proxy(reqwest::NoProxy::from_env()))
             }
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
