@@ -22,6 +22,7 @@ mod logs;
 mod manual;
 mod own_files;
 mod parsers;
+mod patches;
 mod prebuilt;
 mod precision;
 mod recipes;

@@ -91,6 +91,17 @@ pub enum Release {
         #[arg(long, value_name = "FILE", env = "STOKER_KEY")]
         key: PathBuf,
     },
+    /// Add patches, so that devices that hold an earlier release fetch only what has changed
+    Patch {
+        /// A folder from `stoker release create`
+        release: PathBuf,
+        /// The folder of an earlier release; can be repeated
+        #[arg(long, value_name = "DIR", required = true)]
+        from: Vec<PathBuf>,
+        /// The operator's secret key
+        #[arg(long, value_name = "FILE", env = "STOKER_KEY")]
+        key: PathBuf,
+    },
     /// Sign an exported engine and timing cache, and add them to a release
     Supplement {
         /// A folder from `stoker release create`

@@ -9,6 +9,7 @@ use crate::pack;
 use crate::pack::Packer;
 use crate::release::folder::Folder;
 use crate::release::keys::{SigningKey, TrustedKeys};
+use crate::release::patches::Patches;
 use serde_json::json;
 use std::path::Path;
 
@@ -100,6 +101,20 @@ pub fn release(config: &Config, command: Release) -> Result<Output> {
                 json!({"documents": count}),
                 format!("signed {count} document(s); upload the folder again"),
             )
+        }
+        Release::Patch { release, from, key } => {
+            let (folder, key) = (Folder::open(&release)?, signing_key(&key)?);
+            let earlier: Vec<_> = from.iter().map(|path| Folder::open(path)).collect::<Result<_>>()?;
+            let keys = TrustedKeys::load(&config.trust.keys)?.and(key.as_trusted());
+            let mut patches = Patches::add(&folder, &earlier, &keys, &key)?.patches;
+            patches.retain(|each| each.patch.is_some());
+            let sizes =
+                patches.iter().filter_map(|each| Some((Bytes(each.patch?.size), Bytes(each.file.size))));
+            let lines: String =
+                sizes.map(|(patch, file)| format!("a patch of {patch} stands for {file}\n")).collect();
+            let advice =
+                if patches.is_empty() { "no patch would save a third" } else { "upload the folder again" };
+            Output::new(json!({"patches": patches}), lines + advice)
         }
         Release::Supplement { release, export, key, timings_only } => {
             let supplement =

@@ -4,6 +4,7 @@ pub mod broker;
 mod encoding;
 mod http;
 pub mod meter;
+mod patching;
 mod sink;
 
 use crate::base::control::Control;
@@ -11,7 +12,7 @@ use crate::base::url::{Url, below, parse_url};
 use crate::base::{Bytes, Code, Digest, Error, FileRef, Result, Span};
 use crate::config::{Config, Transport};
 pub use crate::records::Sources;
-use crate::release::folder;
+use crate::release::{folder, keys::Signed};
 use crate::store::{Store, blobs::Lease};
 use sink::{Download, InMemory, Sink};
 use std::sync::Arc;
@@ -146,6 +147,22 @@ impl Fetcher {
         self.pull(&self.sources(sources, release, path)?, &mut sink, control).map(|()| sink.bytes)
     }
 
+    /// A document of a release with its signature, which is not checked yet.
+    pub(crate) fn signed(
+        &self,
+        sources: &Sources,
+        release: Digest,
+        path: &str,
+        control: &Control,
+    ) -> Result<Signed, Setback> {
+        let mut retry_after = Span(0);
+        let signed = folder::read_signed(path, |path, limit| {
+            let fetched = self.document(sources, release, path, limit, control);
+            fetched.inspect_err(|setback| retry_after = setback.retry_after).map_err(|setback| setback.error)
+        });
+        signed.map_err(|error| Setback { error, retry_after })
+    }
+
     pub fn files(
         &self,
         sources: &Sources,
@@ -192,6 +209,10 @@ impl Fetcher {
     }
 
     fn check_room(&self, needed: u64) -> Result<()> {
+        self.check_disk(needed).and_then(|()| self.meter.check_budget(needed))
+    }
+
+    fn check_disk(&self, needed: u64) -> Result<()> {
         let (free, reserve) = (self.store.free_bytes()?, self.config.limits.disk_reserve);
         if needed > 0 && free < needed + reserve.0 {
             fail!(
@@ -201,6 +222,6 @@ impl Fetcher {
                 Bytes(free)
             );
         }
-        self.meter.check_budget(needed)
+        Ok(())
     }
 }

@@ -35,7 +35,7 @@ fn search(paths: &[PathBuf], depth: usize) -> Vec<Result<(Digest, PathBuf)>> {
 fn is_served(path: &str) -> bool {
     let document = path.strip_suffix(".minisig").unwrap_or(path);
     let hash = |text: &str| text.rsplit('/').next()?.trim_end_matches(".json").parse::<Digest>().ok();
-    document == folder::MANIFEST
+    [folder::MANIFEST, folder::PATCHES].contains(&document)
         || hash(document).is_some_and(|hash| {
             path == folder::file_path(&hash) || document == folder::supplement_path(&hash)
         })

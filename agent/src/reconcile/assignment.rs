@@ -70,6 +70,10 @@ impl Assignment {
         known(&self.engine, "engine")
     }
 
+    pub(crate) fn has_engines(&self) -> bool {
+        !self.stored.engines.is_empty()
+    }
+
     pub fn variant(&self) -> Result<&Variant> {
         self.manifest()?
             .variant_for(&self.facts()?.class)

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 pub const MANIFEST: &str = "release.json";
 pub const INDEX: &str = "supplements/index.json";
+pub const PATCHES: &str = "patches.json";
 
 pub fn file_path(sha256: &Digest) -> String {
     format!("files/{sha256}")
@@ -92,6 +93,10 @@ impl Folder {
         Documents::read(|path, limit| text::read_bytes(&self.0.join(path), limit))
     }
 
+    pub(super) fn read_signed(&self, path: &str) -> Result<Signed> {
+        read_signed(path, |path, limit| text::read_bytes(&self.0.join(path), limit))
+    }
+
     pub fn file(&self, file: &FileRef) -> PathBuf {
         self.0.join(file_path(&file.sha256))
     }
@@ -117,7 +122,7 @@ impl Folder {
         Ok(signed.id())
     }
 
-    fn write_signed(&self, path: &str, signed: &Signed) -> Result<()> {
+    pub(super) fn write_signed(&self, path: &str, signed: &Signed) -> Result<()> {
         durable::write(&self.0.join(signature_path(path)), signed.signature.as_bytes(), durable::PUBLIC)?;
         durable::write(&self.0.join(path), signed.text.as_bytes(), durable::PUBLIC)
     }
@@ -143,7 +148,14 @@ impl Folder {
         for signed in &supplements {
             self.write_signed(&supplement_path(&signed.id()), &key.sign(signed.text.clone())?)?;
         }
-        self.write_signed(MANIFEST, &key.sign(manifest.text)?).map(|()| supplements.len() + 1)
+        // Devices do without a list of patches that they cannot trust, so such a one stays as it is.
+        let patches =
+            self.read_signed(PATCHES).ok().filter(|signed| trusted.verify(signed, "patches").is_ok());
+        if let Some(signed) = &patches {
+            self.write_signed(PATCHES, &key.sign(signed.text.clone())?)?;
+        }
+        self.write_signed(MANIFEST, &key.sign(manifest.text)?)?;
+        Ok(supplements.len() + patches.iter().count() + 1)
     }
 
     /// `locate` finds each of the export's files, by its hash or by its name in an export's folder.

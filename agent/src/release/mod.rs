@@ -1,12 +1,14 @@
 //! Releases: what they hold, and how they are signed and read.
 
 pub mod contents;
+pub(crate) mod delta;
 mod engine_key;
 pub mod features;
 pub mod folder;
 pub mod io_format;
 pub mod keys;
 pub mod manifest;
+pub(crate) mod patches;
 pub mod recipe;
 pub mod samples;
 pub mod shapes;

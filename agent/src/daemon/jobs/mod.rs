@@ -8,7 +8,7 @@ mod test;
 use crate::apps::{announce::Announcer, layout};
 use crate::base::control::Control;
 use crate::base::document::Document;
-use crate::base::{Digest, Result, Span, durable::scratch};
+use crate::base::{Digest, FileRef, Result, Span, durable::scratch};
 use crate::builder::work_folder::WorkFolder;
 use crate::config::{Config, Proof};
 use crate::decide::{Plan, Task, View};
@@ -75,10 +75,7 @@ impl Job {
                 }
                 Done::Supplement(*id, supplement)
             }
-            Task::Fetch { release, files, .. } => self
-                .fetcher
-                .files(&self.assignment.sources, *release, files, &self.control)
-                .map(|()| Done::Fetched)?,
+            Task::Fetch { release, files, .. } => self.fetch(*release, files).map(|()| Done::Fetched)?,
             Task::Build { release, seed } => {
                 Done::Stored(self.build(*release, *seed)?.into(), HistoryEvent::Built)
             }
@@ -98,16 +95,18 @@ impl Job {
     }
 
     fn document<T: Document>(&self, release: Digest, id: Digest, path: &str) -> Result<T, Setback> {
-        let mut retry_after = Span(0);
-        let signed = folder::read_signed(path, |path, limit| {
-            let fetched =
-                self.fetcher.document(&self.assignment.sources, release, path, limit, &self.control);
-            fetched.inspect_err(|setback| retry_after = setback.retry_after).map_err(|setback| setback.error)
-        });
-        let signed = signed.map_err(|error| Setback { error, retry_after })?;
+        let signed = self.fetcher.signed(&self.assignment.sources, release, path, &self.control)?;
         let document = open_document(&self.keys, &signed, id)?;
         self.store.accept::<T>(&signed.text)?;
         Ok(document)
+    }
+
+    fn fetch(&self, release: Digest, files: &[FileRef]) -> Result<(), Setback> {
+        let sources = &self.assignment.sources;
+        if self.assignment.has_engines() {
+            self.fetcher.patch(sources, release, files, &self.keys, &self.control)?;
+        }
+        self.fetcher.files(sources, release, files, &self.control)
     }
 
     fn audit(&self) -> Result<bool> {
