@@ -36,14 +36,20 @@ need_tensorrt_rtx() {
     need_venv "rtx-$1" "tensorrt-rtx==$1"
 }
 
+# Usage: need_model FILE REPOSITORY PATH
+# Downloads that file of a Hugging Face repository to .tools/FILE.
+need_model() {
+    [ ! -e "$tools/$1" ] || return 0
+    echo "Downloading $2"
+    mkdir -p "$tools"
+    curl --fail --silent --show-error --location --retry 3 --output "$tools/$1.part" \
+        "https://huggingface.co/$2/resolve/main/$3"
+    mv "$tools/$1.part" "$tools/$1"
+}
+
 minilm=$tools/all-MiniLM-L6-v2.onnx
 need_minilm() {
-    [ ! -e "$minilm" ] || return 0
-    echo "Downloading all-MiniLM-L6-v2 (90 MB)"
-    mkdir -p "$tools"
-    curl --fail --silent --show-error --location --retry 3 --output "$minilm.part" \
-        https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx
-    mv "$minilm.part" "$minilm"
+    need_model "${minilm##*/}" Xenova/all-MiniLM-L6-v2 onnx/model.onnx
 }
 
 # Usage: need_conda PACKAGE VERSION
