@@ -44,7 +44,7 @@ def megabytes_to_install(device, url):
     """Until the device holds the ONNX file too, which it fetches after the plan."""
     before = CountingHost.sent
     device.run("install", url, "--now")
-    model = device.record()["source"]["onnx_sha256"]
+    model = device.record()["source"]["onnx"]
     until((device.state / "blobs" / model).exists)
     assert device.record()["origin"] == "prebuilt"
     return (CountingHost.sent - before) / 1e6

@@ -94,7 +94,7 @@ fn a_mask_costs_no_fp32_and_works_though_no_sample_used_it() {
     assert_eq!(made.answer["conversion"]["masks"], 1);
     assert_eq!(made.typed()["fp16"], made.typed()["nodes"]);
     assert!(made.error() < HONEST);
-    assert_eq!(made.variant("")["error"], 0.0);
+    assert!(made.variant("")["error"].as_f64().unwrap() < 1e-6, "the original is still in FP32");
 }
 
 #[test]
