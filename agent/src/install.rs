@@ -135,7 +135,8 @@ impl Installer<'_> {
         if !self.flags.is_blank() {
             fail!(BadArguments, "a release is signed with its recipe, so recipe flags cannot apply to it");
         }
-        Ok((manifest, documents.supplements.iter().map(|signed| keys.open(signed)).collect::<Result<_>>()?))
+        let supplements = documents.supplements.iter().map(|signed| keys.open_supplement(signed, &manifest));
+        supplements.collect::<Result<_>>().map(|supplements| (manifest, supplements))
     }
 
     fn signed_release(

@@ -55,6 +55,7 @@ pub enum Code {
     NewerFormat,
     StaleGeneration,
     Fork,
+    LockedOut,
     DuplicateId,
     UnknownDevice,
     NoCanary,

@@ -6,12 +6,12 @@ use crate::base::text::or_unknown;
 use crate::base::{Bytes, Name, Result, Version, clock, text};
 use crate::config::{App, BuildPolicy, Config};
 use crate::daemon::load;
+use crate::daemon::trust::Trust;
 use crate::decide::World;
 use crate::device::{Board, SystemFiles};
 use crate::idle::monitor::Monitor;
 use crate::mqtt::operator_link::OperatorLink;
 use crate::protocol::status::Status;
-use crate::release::keys::TrustedKeys;
 use crate::runtime::probe::Probe;
 use crate::store::Store;
 use nix::unistd::{AccessFlags, access};
@@ -159,7 +159,7 @@ fn disk(config: &Arc<Config>) -> Check {
 
 fn keys(config: &Arc<Config>) -> Check {
     let fix = "list the operator's .pub file under [trust] keys";
-    match TrustedKeys::load(&config.trust.keys).map(|keys| keys.count()) {
+    match Trust::load_whole(config).map(|trust| trust.keys.count()) {
         Ok(0) if config.mqtt.url.is_some() => {
             fault("keys", error!(BadKey, "none is trusted, so nothing from the broker is obeyed"), fix)
         }

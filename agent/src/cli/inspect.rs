@@ -11,10 +11,10 @@ use crate::model::{self, ModelFile, onnx, plan::PlanFile};
 use crate::pack;
 use crate::release::contents::Content;
 use crate::release::folder::Folder;
-use crate::release::keys::TrustedKeys;
 use crate::release::supplement::Export;
 use crate::release::{Manifest, Supplement};
 use crate::runtime::fit::{Fit, Verdict};
+use crate::{daemon::trust::Trust, fleet};
 use serde_json::json;
 use std::path::Path;
 
@@ -148,7 +148,10 @@ fn plan(context: &Context, path: &Path, plan: &PlanFile) -> Result<Output> {
 fn release(context: &Context, folder: &Folder) -> Result<Output> {
     let documents = folder.documents()?;
     let manifest = Manifest::parse(documents.manifest.text.as_bytes())?;
-    let distrust = TrustedKeys::load(&context.config.trust.keys)?.open::<Manifest>(&documents.manifest).err();
+    // This may be a device, or the operator's machine.
+    let keys =
+        Trust::load_whole(&context.config)?.keys.and(fleet::trust::keys(&context.config).unwrap_or_default());
+    let distrust = keys.open::<Manifest>(&documents.manifest).err();
     let supplements: Vec<_> = documents
         .supplements
         .iter()

@@ -8,7 +8,7 @@ use crate::config::Config;
 use crate::pack;
 use crate::pack::Packer;
 use crate::release::folder::Folder;
-use crate::release::keys::{SigningKey, TrustedKeys};
+use crate::release::keys::SigningKey;
 use crate::release::patches::Patches;
 use serde_json::json;
 use std::path::Path;
@@ -96,7 +96,7 @@ pub fn release(config: &Config, command: Release) -> Result<Output> {
         Release::Sign { release, key } => {
             let key = signing_key(&key)?;
             let count = Folder::open(&release)?
-                .sign_again(&TrustedKeys::load(&config.trust.keys)?.and(key.as_trusted()), &key)?;
+                .sign_again(&crate::fleet::trust::keys(config)?.and(key.as_trusted()), &key)?;
             Output::new(
                 json!({"documents": count}),
                 format!("signed {count} document(s); upload the folder again"),
@@ -105,7 +105,7 @@ pub fn release(config: &Config, command: Release) -> Result<Output> {
         Release::Patch { release, from, key } => {
             let (folder, key) = (Folder::open(&release)?, signing_key(&key)?);
             let earlier: Vec<_> = from.iter().map(|path| Folder::open(path)).collect::<Result<_>>()?;
-            let keys = TrustedKeys::load(&config.trust.keys)?.and(key.as_trusted());
+            let keys = crate::fleet::trust::keys(config)?.and(key.as_trusted());
             let mut patches = Patches::add(&folder, &earlier, &keys, &key)?.patches;
             patches.retain(|each| each.patch.is_some());
             let sizes =

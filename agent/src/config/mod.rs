@@ -5,10 +5,12 @@ mod command_line;
 pub mod load;
 mod paths;
 mod rules;
+mod trust;
 mod window;
 
 pub use apps::{App, Confirm, Layout, Proof, Reload, StopFor};
 pub use command_line::CommandLine;
+pub use trust::Trust;
 pub use window::Window;
 
 use crate::base::{Bytes, Name, Result, Span, Version, units::MIB, url::Url};
@@ -128,10 +130,6 @@ section!(Mqtt {
     alpn: Option<String> = None,
     client_id: Option<String> = None,
     keep_alive: Span = Span::minutes(5),
-});
-
-section!(Trust {
-    keys: Vec<PathBuf> = Vec::new(),
 });
 
 section!(Metrics {

@@ -21,7 +21,7 @@ pub(super) fn anchor(config: &mut Config, main: &Path) -> Result<()> {
     [&mut config.state_dir, &mut config.root]
         .into_iter()
         .chain(&mut config.fleet_file)
-        .chain(&mut config.trust.keys)
+        .chain(config.trust.paths_mut())
         .chain(&mut config.mqtt.password_file)
         .chain(config.fetch.token_files.values_mut())
         .chain(tls_files(&mut config.fetch.tls))

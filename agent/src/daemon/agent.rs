@@ -11,7 +11,7 @@ use crate::protocol::{command::Request, status::Status};
 use crate::reconcile::{Host, orders, outcomes};
 use crate::records::HistoryEvent;
 use crate::socket::server::{self, Answer};
-use crate::{device::identity, fetch, mqtt::link, release::keys::TrustedKeys, store::gc::Goal};
+use crate::{device::identity, fetch, mqtt::link, store::gc::Goal};
 use sd_notify::NotifyState;
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
@@ -228,7 +228,7 @@ impl Agent {
         if self.scheduler.must_start_apps_before(&self.state, read.as_ref().ok().map(|(config, _)| config)) {
             return None;
         }
-        let outcome = read.and_then(|(config, keys)| {
+        let outcome = read.and_then(|(config, trust)| {
             // The last thing that can fail, since a new device_id costs the old key.
             config
                 .mqtt
@@ -238,7 +238,7 @@ impl Agent {
                 .transpose()?;
             // Certificates and passwords can change without the config, so the link always starts afresh.
             self.uplink.leave(&mut self.state, &self.scheduler);
-            self.state.take_config(config.into(), Trust { keys, faults: Vec::new() });
+            self.state.take_config(config.into(), trust);
             self.scheduler.config_changed();
             self.start_services(Occasion::Command);
             Ok(json!(true))
@@ -253,7 +253,7 @@ impl Agent {
         Some(outcome)
     }
 
-    fn read_config(&self) -> Result<(Config, TrustedKeys)> {
+    fn read_config(&self) -> Result<(Config, Trust)> {
         let config = config::load::load(self.config_file.as_deref())?;
         if config.state_dir != self.state.config().state_dir {
             fail!(BadConfig, "a new state_dir needs a restart");
@@ -263,7 +263,7 @@ impl Agent {
             link::check_settings(&config.mqtt)?;
         }
         crate::net::tls::client_config(&config.fetch.tls)?;
-        TrustedKeys::load(&config.trust.keys).map(|keys| (config, keys))
+        Trust::load_whole(&config).map(|trust| (config, trust))
     }
 
     fn shut_down(mut self) {

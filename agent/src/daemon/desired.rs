@@ -26,6 +26,8 @@ struct Held {
     forked: Option<Error>,
     /// The newest message that the disk did not take, and its generation, to be tried again.
     unstored: Option<(u64, Vec<u8>)>,
+    /// The last message, if a trust update that is still on its way could make it good.
+    premature: Option<Vec<u8>>,
 }
 
 impl Held {
@@ -39,6 +41,8 @@ impl Held {
 pub(super) struct DesiredState {
     trust: Trust,
     held: [Held; 2],
+    /// Why a trust update has voided a document that nothing has replaced.
+    voided: Option<Error>,
 }
 
 type History = Vec<(HistoryEvent, String)>;
@@ -128,9 +132,7 @@ impl DesiredState {
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = &Error> {
-        self.trust
-            .faults
-            .iter()
+        (self.trust.faults.iter().chain(&self.trust.refused))
             .chain(self.held.iter().flat_map(|held| held.forked.iter().chain(held.unreadable())))
     }
 
@@ -140,7 +142,64 @@ impl DesiredState {
             self.held[to as usize].refused.take_if(|refusal| refusal.code == Code::TooLarge);
             return History::new();
         }
-        self.accept(config, store, to, payload).unwrap_or_else(|refusal| self.refuse(to, refusal))
+        match to {
+            Addressee::Fleet if self.trust.takes_updates() => self.receive_with_trust(config, store, payload),
+            _ => self.receive_document(config, store, to, payload),
+        }
+    }
+
+    fn receive_document(
+        &mut self,
+        config: &Config,
+        store: &Store,
+        to: Addressee,
+        payload: Vec<u8>,
+    ) -> History {
+        if envelope::holds_trust_alone(&payload) {
+            return History::new();
+        }
+        let kept = (to == Addressee::Device && self.trust.takes_updates()).then(|| payload.clone());
+        let accepted = self.accept(config, store, to, payload);
+        self.held[to as usize].premature = kept.filter(|_| accepted.is_err());
+        accepted.unwrap_or_else(|refusal| self.refuse(to, refusal))
+    }
+
+    /// The trust updates in the fleet's message come first, since its document may be signed by a key that they bring.
+    fn receive_with_trust(&mut self, config: &Config, store: &Store, payload: Vec<u8>) -> History {
+        let was_refused = self.trust.refused.is_some();
+        let taken = self.trust.follow(&envelope::trust_in(&payload));
+        let refusal = self.trust.refused.as_ref().filter(|_| !was_refused);
+        let mut history = History::from_iter(
+            refusal.map(|error| (HistoryEvent::Refused, format!("{}: {error}", error.code))),
+        );
+        let Some(number) = taken else {
+            return [history, self.receive_document(config, store, Addressee::Fleet, payload)].concat();
+        };
+        history.push((HistoryEvent::Trust, format!("trust update {number}")));
+        let is_saved = self.trust.save(config);
+        let (trust, was_held) =
+            (std::mem::take(&mut self.trust), self.held.each_ref().map(|held| held.accepted.is_some()));
+        let void = self.load(config, store, trust);
+        for (to, newest) in [(Addressee::Device, None), (Addressee::Fleet, Some(payload))] {
+            let held = &mut self.held[to as usize];
+            let waiting = [held.unstored.take().map(|(_, payload)| payload), held.premature.take(), newest];
+            for payload in waiting.into_iter().flatten() {
+                history.extend(self.receive_document(config, store, to, payload));
+            }
+            let held = &self.held[to as usize];
+            if was_held[to as usize] && held.accepted.is_none() && held.doubt.is_none() {
+                self.voided = void.clone();
+                // Or each start would void it again, and with it the counts of attempts.
+                if is_saved && let Err(error) = durable::remove(&store.path(FILES[to as usize])) {
+                    tracing::warn!("{error}");
+                }
+            }
+        }
+        history
+    }
+
+    pub fn take_voided(&mut self) -> Option<Error> {
+        self.voided.take()
     }
 
     fn accept(&mut self, config: &Config, store: &Store, to: Addressee, payload: Vec<u8>) -> Result<History> {
@@ -149,6 +208,13 @@ impl DesiredState {
         // Without the generation that is in force, a replay could not be told from news.
         held.unreadable().cloned().map_or(Ok(()), Err)?;
         let (generation, is_newer) = (new.desired.generation, new.supersedes(held.accepted.as_ref())?);
+        let floor = self.trust.min_generation();
+        if is_newer && to == Addressee::Fleet && generation < floor {
+            fail!(
+                StaleGeneration,
+                "generation {generation} is older than the last trust update, at generation {floor}"
+            );
+        }
         held.refused.take_if(|_| !is_newer);
         if !is_newer || held.unstored.as_ref().is_some_and(|(waiting, _)| *waiting >= generation) {
             return Ok(History::new());
@@ -170,6 +236,7 @@ impl DesiredState {
 
     /// The broker sends a message once, and a full disk must not lose it until the next connect.
     pub fn store_what_was_not(&mut self, config: &Config, store: &Store) -> History {
+        self.trust.save(config);
         let retry = |to| {
             let (_, payload) = self.held[to as usize].unstored.take()?;
             Some(self.receive(config, store, to, payload))

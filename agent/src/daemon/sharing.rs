@@ -1,10 +1,11 @@
 //! Which engines may go to other devices, and what is said about them.
 
-use crate::base::{AtPath, FileRef, Result};
+use crate::base::{AtPath, FileRef, Result, document::Document};
 use crate::config::Config;
 use crate::model::plan::PlanFile;
-use crate::records::{Engine, PLAN, engine::Outcome};
-use crate::release::{Prebuilt, supplement::Export};
+use crate::records::{Engine, PLAN, engine::Origin, engine::Outcome};
+use crate::release::keys::{Signed, SigningKey};
+use crate::release::{Prebuilt, Supplement, supplement::Export};
 use crate::store::Store;
 
 /// Also returns the class's timing cache.
@@ -43,4 +44,16 @@ pub fn export(config: &Config, store: &Store, engine: &Engine) -> Result<(Export
         timing_cache: timings.as_deref().map(FileRef::of),
     };
     Ok((export, timings))
+}
+
+/// The supplement that the export will become, signed as its builder. A plan that came from elsewhere gets no
+/// signature, or it would outlive the trust in whoever built it.
+pub(super) fn sign_plan(key: &SigningKey, engine: &Engine, export: &Export) -> Result<Option<Signed>> {
+    let supplement = Supplement {
+        release: engine.release,
+        class: engine.class.clone(),
+        plan: Some(export.plan.clone()),
+        timing_cache: export.timing_cache,
+    };
+    (engine.origin == Origin::Built).then(|| key.sign(supplement.to_pretty())).transpose()
 }

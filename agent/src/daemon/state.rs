@@ -190,7 +190,12 @@ impl DeviceState {
 
     /// The stored documents are checked again, so that removing a key removes what it ordered.
     fn load_desired(&mut self, trust: Trust) {
-        if let Some(error) = self.desired.load(&self.world.config, &self.store, trust) {
+        let void = self.desired.load(&self.world.config, &self.store, trust);
+        self.follow_desired(void);
+    }
+
+    fn follow_desired(&mut self, void: Option<Error>) {
+        if let Some(error) = void {
             tracing::warn!("the stored desired state no longer counts: {error}");
             self.world.ledger.models.values_mut().for_each(|model| model.change(|model| model.fleet = None));
         }
@@ -204,9 +209,10 @@ impl DeviceState {
     ) {
         for (event, detail) in change(&mut self.desired, &self.world.config, &self.store) {
             self.record(None, None, event, detail);
-            if event == HistoryEvent::Desired {
+            if matches!(event, HistoryEvent::Desired | HistoryEvent::Trust) {
                 self.world.ledger.retry_downloads(|_| true);
-                self.adopt_wishes();
+                let void = self.desired.take_voided();
+                self.follow_desired(void);
             }
         }
     }

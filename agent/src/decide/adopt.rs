@@ -87,13 +87,16 @@ impl World {
         let Some((orders, entry)) = desired.orders.get(model).zip(self.ledger.models.get_mut(model)) else {
             return Vec::new();
         };
-        if !entry.wish().and_then(|wish| wish.release).is_some_and(|wanted| orders.releases.contains(&wanted))
-        {
+        let names = |wanted: Digest| orders.releases.contains(&wanted);
+        let is_meant =
+            entry.wish().is_some_and(|wish| wish.release.map_or(orders.releases.is_empty(), names));
+        // An override that has gone by now is not waited for, or the order would hit a later one.
+        if !is_meant && !orders.given.contains_key(&Order::ClearOverride) {
             return Vec::new();
         }
         // Generations start again once the key that set them is removed.
         let obeyed = Some(entry.obeyed[index]).filter(|obeyed| *obeyed <= desired.generation).unwrap_or(0);
         entry.obeyed[index] = obeyed.max(orders.latest());
-        orders.since(obeyed)
+        if is_meant { orders.since(obeyed) } else { Vec::new() }
     }
 }

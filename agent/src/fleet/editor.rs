@@ -4,12 +4,14 @@ use super::census::Census;
 use super::changes::Change;
 use super::file::{Contents, FleetFile, Section};
 use super::observer::{Observer, TOPICS_AT_ONCE};
+use super::trust_file;
 use crate::base::document::Document;
 use crate::base::{AtPath, Digest, Error, Name, Result};
 use crate::config::{Config, Mqtt};
 use crate::protocol::desired::{Accepted, Desired};
-use crate::protocol::report::Report;
+use crate::protocol::report::{Report, Signer};
 use crate::protocol::{envelope, topics};
+use crate::release::Role;
 use crate::release::keys::{SigningKey, TrustedKeys};
 use std::time::Duration;
 
@@ -91,7 +93,7 @@ pub fn divergence(
 ) -> Option<(u64, Error)> {
     let generation = sightings(observer, keys, device, section).iter().map(|seen| seen.generation).max()?;
     let whose = device.map(|device| format!(" of {device}")).unwrap_or_default();
-    let advice = "get the current fleet file, or overrule the other with `stoker fleet publish --force`";
+    let advice = "get the current fleet file, recover it with `stoker fleet pull`, or overrule the other with `stoker fleet publish --force`";
     let error = if generation > section.generation.into() {
         error!(
             StaleGeneration,
@@ -108,7 +110,7 @@ pub fn divergence(
 
 /// What is wrong between the fleet file and the broker, for `fleet status`.
 pub(crate) fn warnings(config: &Config, observer: &Observer, file: &Contents) -> Result<Vec<Error>> {
-    let (keys, has_published) = (TrustedKeys::load(&config.trust.keys)?, file.all.generation > 0);
+    let (keys, has_published) = (trust_file::keys(config)?, file.all.generation > 0);
     let diverged = divergence(observer, &keys, None, &file.all).filter(|_| has_published);
     let lost = (has_published && observer.outage.is_none() && !observer.holds_desired_state())
         .then(|| error!(FileMissing, "the broker has lost the desired state; run `stoker fleet publish`"));
@@ -171,33 +173,47 @@ impl<'a> Editor<'a> {
         observe: fn(&Mqtt, &Contents) -> Result<Observer>,
     ) -> Result<Self> {
         let contents = FleetFile::read(config)?.contents;
-        let keys = TrustedKeys::load(&config.trust.keys)?.and(key.as_trusted());
+        let keys = trust_file::keys(config)?.and(key.as_trusted());
         Ok(Self { config, key, keys, observer: observe(&config.mqtt, &contents)?, contents })
     }
 
     /// Refuses if each device that `is_addressed` would refuse this key, or one of `other_signers`.
     pub(super) fn check_trust(
         &mut self,
-        other_signers: &[String],
+        other_signers: &[Signer],
         is_addressed: impl Fn(&Contents, &Report) -> bool,
     ) -> Result<()> {
-        let signers: Vec<_> = other_signers.iter().cloned().chain([self.key.id()]).collect();
+        let signers: Vec<_> =
+            other_signers.iter().cloned().chain([(self.key.id(), Some(Role::Rollout))]).collect();
+        let chain = trust_file::unchecked_chain(self.config, &self.observer)?;
+        let (last_update, granted) = (chain.number(), chain.keys());
+        let is_granted = signers.iter().all(|(id, role)| role.is_none_or(|role| granted.has(id, role)));
+        // What a device reports before it has taken the last trust update is about to change.
+        let is_behind = |report: &Report| {
+            report.trust.as_ref().and_then(|trust| trust.update).is_some_and(|held| held < last_update)
+        };
         let refusal = |observer: &Observer| {
             let census = &observer.census;
             // One that is offline and has no key at all is still being set up.
             let is_set_up = |report: &&Report| !report.trusts.is_empty() || census.is_online(&report.device);
             let addressed =
                 census.reports().filter(is_set_up).filter(|report| is_addressed(&self.contents, report));
-            let unknown: Option<Vec<_>> =
-                addressed.map(|report| signers.iter().find(|id| !report.trusts.contains(id))).collect();
-            unknown?.pop().cloned()
+            let (behind, current): (Vec<_>, Vec<_>) = addressed.partition(|report| is_behind(report));
+            if is_granted && !behind.is_empty() {
+                return None;
+            }
+            let unknown: Option<Vec<_>> = current
+                .iter()
+                .map(|report| signers.iter().find_map(|signer| report.refuses(signer)))
+                .collect();
+            unknown?.pop()
         };
         self.observer.listen_until(REPORT_WITHIN, |observer| refusal(observer).is_none());
         match refusal(&self.observer) {
             None => Ok(()),
-            Some(id) => fail!(
+            Some(key) => fail!(
                 BadSignature,
-                "no device that this is meant for trusts the key {id}; sign with one that they trust, or overrule with --skip-checks"
+                "no device that this is meant for trusts {key}; sign with one that they trust, or overrule with --skip-checks"
             ),
         }
     }
@@ -277,10 +293,15 @@ impl<'a> Editor<'a> {
         desired.check().at(&file.path)?;
         file.contents.section_mut(device).published = Some(id_of(&desired));
         let payload = envelope::sign(self.key, &desired).map_err(|error| error.about("the desired state"))?;
+        let payload = if device.is_none() {
+            trust_file::attach(self.config, &self.observer, &payload)?
+        } else {
+            payload
+        };
         Ok(Some((topics::desired(&desired.fleet, device), payload)))
     }
 
-    fn send(&mut self, messages: &[(String, Vec<u8>)]) -> Result<()> {
+    pub(super) fn send(&mut self, messages: &[(String, Vec<u8>)]) -> Result<()> {
         for (topic, payload) in messages {
             self.observer.desired.remove(topic);
             self.observer.link.publisher.retain(topic, payload.clone());

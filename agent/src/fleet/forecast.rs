@@ -4,12 +4,12 @@ use super::census::Census;
 use super::file::{Contents, Section};
 use crate::base::document::Document;
 use crate::base::{Digest, Error, FileRef, Name, Result, text};
-use crate::protocol::report::{Report, Runtime};
+use crate::protocol::report::{Report, Runtime, Signer};
 use crate::protocol::selector::{Candidate, Selector};
 use crate::release::features::Feature;
 use crate::release::folder::Folder;
 use crate::release::keys::{Signed, TrustedKeys};
-use crate::release::{Manifest, Prebuilt, Supplement, support};
+use crate::release::{Manifest, Prebuilt, Role, Supplement, support};
 use crate::runtime::{Class, fit};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,14 +21,18 @@ pub struct Release {
     pub manifest: Manifest,
     pub supplements: BTreeMap<Digest, Supplement>,
     /// The ids of the keys that signed its manifest and supplements.
-    pub(super) signers: Vec<String>,
+    pub(super) signers: Vec<Signer>,
 }
 
 impl Release {
-    /// A signature by a key that is not in `keys` is left to the devices.
+    /// A signature by a key that is no release key here is left to the devices.
     pub fn read(folder: Folder, keys: &TrustedKeys) -> Result<Self> {
         fn open<T: Document>(keys: &TrustedKeys, signed: &Signed) -> Result<T> {
-            if keys.knows_signer(signed) { keys.open(signed) } else { T::parse(signed.text.as_bytes()) }
+            if keys.only(Role::Release).knows_signer(signed) {
+                keys.open(signed)
+            } else {
+                T::parse(signed.text.as_bytes())
+            }
         }
         let documents = folder.documents()?;
         let supplements = documents.supplements.iter().map(|signed| Ok((signed.id(), open(keys, signed)?)));
@@ -36,11 +40,9 @@ impl Release {
             id: documents.manifest.id(),
             manifest: open(keys, &documents.manifest)?,
             supplements: supplements.collect::<Result<_>>()?,
-            signers: documents
-                .supplements
-                .iter()
-                .chain([&documents.manifest])
-                .filter_map(Signed::signer)
+            signers: (documents.supplements.iter().map(|signed| (signed, None)))
+                .chain([(&documents.manifest, Some(Role::Release))])
+                .filter_map(|(signed, role)| Some((signed.signer()?, role)))
                 .collect(),
             folder,
         })
@@ -76,13 +78,9 @@ impl Release {
 
     /// Why the device would refuse the release, or desired state from `signer`.
     pub fn distrust(&self, report: &Report, signer: Option<&str>) -> Option<Error> {
-        let unknown = self
-            .signers
-            .iter()
-            .map(String::as_str)
-            .chain(signer)
-            .find(|id| !report.trusts.iter().any(|trusted| trusted == id))?;
-        Some(error!(BadSignature, "it does not trust the key {unknown}"))
+        let mover = signer.map(|id| (id.into(), Some(Role::Rollout)));
+        let refused = self.signers.iter().chain(&mover).find_map(|signer| report.refuses(signer))?;
+        Some(error!(BadSignature, "it does not trust {refused}"))
     }
 }
 

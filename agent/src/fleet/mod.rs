@@ -8,13 +8,17 @@ pub mod failure;
 pub mod file;
 pub mod forecast;
 pub mod observer;
+pub(crate) mod overrides;
 pub mod overview;
 pub mod page;
+pub(crate) mod pull;
 pub(crate) mod questions;
 pub mod requirement;
 pub mod rollout;
 mod roster;
 pub mod serve;
 mod standing;
+pub(crate) mod trust;
+mod trust_file;
 
 old_paths!(fleet);

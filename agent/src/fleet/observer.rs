@@ -99,7 +99,9 @@ impl Observer {
     }
 
     pub fn holds_desired_state(&self) -> bool {
-        self.desired.contains_key(&topics::desired(&self.fleet, None))
+        self.desired
+            .get(&topics::desired(&self.fleet, None))
+            .is_some_and(|it| !envelope::holds_trust_alone(it))
     }
 
     /// On AWS IoT a wildcard gets no retained messages, and other brokers send only so many.

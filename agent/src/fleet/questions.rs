@@ -40,7 +40,7 @@ fn ask(
     if !observer.census.is_online(device) {
         fail!(Unreachable, "{device} is not online");
     }
-    if observer.census.report_of(device).is_some_and(|report| !report.trusts.contains(&key.id())) {
+    if observer.census.report_of(device).is_some_and(|report| !report.obeys(&key.id())) {
         fail!(BadSignature, "{device} does not trust this key");
     }
     let answer = observer.ask(key, &[device.clone()].into(), what, ANSWER_WITHIN)?.remove(device);

@@ -11,3 +11,4 @@ pub mod report;
 pub mod selector;
 pub mod status;
 pub mod topics;
+pub mod trust;

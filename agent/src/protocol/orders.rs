@@ -8,7 +8,11 @@ use std::collections::BTreeMap;
 
 keywords!(
     /// What an operator can have devices do once.
-    Order { Retry = "retry", Rebuild = "rebuild", BuildNow = "build_now", Cancel = "cancel" }
+    Order {
+        Retry = "retry", Rebuild = "rebuild", BuildNow = "build_now", Cancel = "cancel",
+        /// Only for a device that reports that it allows this, since 0.1.0 would refuse the whole document.
+        ClearOverride = "clear_override",
+    }
 );
 
 /// The orders for one model.

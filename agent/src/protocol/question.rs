@@ -4,7 +4,7 @@ use super::report::Report;
 use super::status::Log;
 use crate::base::document::Document;
 use crate::base::{Error, Name};
-use crate::release::supplement::Export;
+use crate::release::{keys::Signed, supplement::Export};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +40,9 @@ pub struct Answer {
     pub logs: Vec<Log>,
     /// Tested engines of the wanted release, whose files can now be pulled.
     pub offers: Vec<Export>,
+    /// For each offer that was built here, the supplement that it will become, signed with the device's key.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub signed_plans: Vec<Signed>,
     pub error: Option<Error>,
 }
 

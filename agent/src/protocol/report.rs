@@ -4,6 +4,7 @@ use super::selector::{Candidate, Labels};
 use super::status::{ModelStatus, State};
 use crate::base::document::Document;
 use crate::base::{Digest, Error, Name};
+use crate::release::Role;
 use crate::release::features::Feature;
 use crate::runtime::Class;
 use schemars::JsonSchema;
@@ -21,8 +22,11 @@ pub struct Report {
     pub board: Option<String>,
     pub jetpack: Option<String>,
     pub labels: Labels,
-    /// The ids of the keys that it trusts.
+    /// The ids of the keys that it trusts to sign releases or to move rollouts.
     pub trusts: Vec<String>,
+    /// Absent where each of those keys can do both and nothing else is allowed from afar, as on 0.1.0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trust: Option<TrustReport>,
     pub policy: Policy,
     pub runtimes: Vec<Runtime>,
     pub generation: Option<u64>,
@@ -45,6 +49,28 @@ pub struct Report {
 fn is_zero(count: &usize) -> bool {
     *count == 0
 }
+
+/// The ids of a device's keys by role, without the builders', and what its config allows from afar.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TrustReport {
+    pub release: Vec<String>,
+    pub rollout: Vec<String>,
+    pub root: Vec<String>,
+    /// The number of its trust update: zero before the first, and null if it takes none.
+    pub update: Option<u64>,
+    pub allow_clear_override: bool,
+}
+
+impl TrustReport {
+    /// Whether it says more than the list of keys does.
+    pub(crate) fn is_news(&self) -> bool {
+        let is_plain = self.release == self.rollout && self.update.is_none();
+        !is_plain || self.allow_clear_override
+    }
+}
+
+/// A key's id, and the role that it needs for what it has signed. `None` is either of an operator's.
+pub(crate) type Signer = (String, Option<Role>);
 
 /// What a device can be sent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -85,6 +111,35 @@ impl Document for Report {
 }
 
 impl Report {
+    /// Whether its Stoker is newer than 0.1.0.
+    pub(crate) fn knows_roles(&self) -> bool {
+        self.reads.is_some()
+    }
+
+    /// Why it would refuse what this key has signed.
+    pub(crate) fn refuses(&self, (key, role): &Signer) -> Option<String> {
+        let has_role = match role {
+            Some(Role::Release) => self.takes_code_from(key),
+            Some(Role::Rollout) => self.obeys(key),
+            _ => true,
+        };
+        match role {
+            _ if !self.trusts.contains(key) => Some(format!("the key {key}")),
+            Some(role) if !has_role => Some(format!("the key {key} as a {role} key")),
+            _ => None,
+        }
+    }
+
+    /// Whether it takes releases that the key with this id has signed.
+    pub(crate) fn takes_code_from(&self, key: &str) -> bool {
+        self.trust.as_ref().map_or(&self.trusts, |trust| &trust.release).iter().any(|id| id == key)
+    }
+
+    /// Whether it takes desired state and questions that the key with this id has signed.
+    pub(crate) fn obeys(&self, key: &str) -> bool {
+        self.trust.as_ref().map_or(&self.trusts, |trust| &trust.rollout).iter().any(|id| id == key)
+    }
+
     pub fn runtimes_for<'a>(&'a self, model: &'a Name) -> impl Iterator<Item = &'a Runtime> {
         self.runtimes.iter().filter(|runtime| runtime.models.as_ref().is_none_or(|only| only.contains(model)))
     }

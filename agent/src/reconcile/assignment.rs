@@ -6,7 +6,7 @@ use crate::model::{plan::Header, ultralytics};
 use crate::records::engine::{BuildRecord, Origin, Source};
 use crate::records::{Engine, Slot, Sources, StoredSlot};
 use crate::release::keys::{Signed, TrustedKeys};
-use crate::release::{Manifest, Prebuilt, Variant};
+use crate::release::{Manifest, Prebuilt, Supplement, Variant};
 use crate::runtime::{Class, Facts};
 
 /// A copy, since the job runs on a thread of its own.
@@ -47,10 +47,15 @@ impl View<'_> {
 
 /// A fetched document must be the one that was asked for, and be signed too.
 pub fn open_document<T: Document>(keys: &TrustedKeys, signed: &Signed, id: Digest) -> Result<T> {
+    check_id::<T>(signed, id)?;
+    keys.open(signed)
+}
+
+fn check_id<T: Document>(signed: &Signed, id: Digest) -> Result<()> {
     if signed.id() != id {
         fail!(HashMismatch, "the host serves another {} than the one that was rolled out", T::KIND);
     }
-    keys.open(signed)
+    Ok(())
 }
 
 fn known<'a, T>(value: &'a Option<T>, what: &str) -> Result<&'a T> {
@@ -60,6 +65,12 @@ fn known<'a, T>(value: &'a Option<T>, what: &str) -> Result<&'a T> {
 impl Assignment {
     pub fn manifest(&self) -> Result<&Manifest> {
         known(&self.manifest, "release")
+    }
+
+    /// As `open_document`, for a supplement of this job's release, which may be a builder's plan.
+    pub fn open_supplement(&self, keys: &TrustedKeys, signed: &Signed, id: Digest) -> Result<Supplement> {
+        check_id::<Supplement>(signed, id)?;
+        keys.open_supplement(signed, self.manifest()?)
     }
 
     pub fn facts(&self) -> Result<&Facts> {

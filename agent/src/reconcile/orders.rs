@@ -56,6 +56,9 @@ pub fn follow_fleet(host: &mut impl Host, documents: &[Option<Accepted>; 2], dev
 }
 
 fn obey_fleet(host: &mut impl Host, model: &Name, order: Order) -> Result<()> {
+    if order == Order::ClearOverride {
+        return clear_override(host, model);
+    }
     for slot in &slots_of(host, model).unwrap_or_default() {
         let view = host.world().view(slot);
         let (wanted, is_live) = (view.wanted(), view.wanted() == view.stored.live().map(|live| live.release));
@@ -67,11 +70,23 @@ fn obey_fleet(host: &mut impl Host, model: &Name, order: Order) -> Result<()> {
                 (entry.cancelled, entry.rebuild_from, entry.hurry) =
                     (wanted.filter(|_| !is_live), None, false)
             }
-            Order::Retry | Order::Rebuild => {}
+            Order::Retry | Order::Rebuild | Order::ClearOverride => {}
         }
     }
     // A device that has no engine yet takes the prebuilt plan, however long ago a rebuild was ordered.
     if matches!(order, Order::Retry | Order::Rebuild) { forgive(host, model, false) } else { Ok(()) }
+}
+
+/// As `unpin` on the device.
+fn clear_override(host: &mut impl Host, model: &Name) -> Result<()> {
+    if !host.world().config.trust.allow_clear_override {
+        fail!(AccessDenied, "this device does not have allow_clear_override = true under [trust]");
+    }
+    if host.world().ledger.models.get(model).is_some_and(|entry| entry.local.is_some()) {
+        forgive(host, model, false)?;
+        set_override(host, model, None);
+    }
+    Ok(())
 }
 
 fn hold(host: &mut impl Host, name: Name, span: Span) -> Result<()> {
@@ -147,7 +162,7 @@ fn install(host: &mut impl Host, keys: &TrustedKeys, installation: Installation)
         ..Wish::default()
     };
     for signed in supplements {
-        let supplement: Supplement = keys.open(&signed)?;
+        let supplement = keys.open_supplement(&signed, &manifest)?;
         let id = host.accept::<Supplement>(&signed.text)?;
         host.world_mut().supplements.insert(id, supplement);
         wish.supplements.push(id);

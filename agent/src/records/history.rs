@@ -17,7 +17,7 @@ keywords!(
         Reloaded = "reloaded", Serving = "serving", RolledBack = "rolled_back", Restored = "restored",
         LinkedByHand = "linked_by_hand", Removed = "removed", Damaged = "damaged", Failed = "failed",
         RuntimeChanged = "runtime_changed", AppStopped = "app_stopped", AppStarted = "app_started",
-        AppStartFailed = "app_start_failed";
+        AppStartFailed = "app_start_failed", Trust = "trust";
         /// One attempt has failed: a `TaskKind`, and `_failed`.
         AttemptFailed
     }

@@ -143,8 +143,13 @@ impl Folder {
     /// For a change of key. The hashes stay, so it is the same release. Returns how many documents it signed.
     pub fn sign_again(&self, trusted: &TrustedKeys, key: &SigningKey) -> Result<usize> {
         let Documents { manifest, supplements } = self.documents()?;
-        trusted.open::<Manifest>(&manifest)?;
-        supplements.iter().try_for_each(|signed| trusted.open::<Supplement>(signed).map(drop))?;
+        let opened = trusted.open::<Manifest>(&manifest)?;
+        for signed in &supplements {
+            // The key that passed a builder's plan on may be the very one that is being replaced.
+            trusted
+                .open_builders_plan(signed, &opened)
+                .or_else(|_| trusted.open_supplement(signed, &opened))?;
+        }
         for signed in &supplements {
             self.write_signed(&supplement_path(&signed.id()), &key.sign(signed.text.clone())?)?;
         }
@@ -165,6 +170,39 @@ impl Folder {
         export: Export,
         with_plan: bool,
         key: &SigningKey,
+        locate: impl Fn(&FileRef, &str) -> PathBuf,
+    ) -> Result<Supplement> {
+        self.add_export(manifest, export, with_plan, |supplement| key.sign(supplement.to_pretty()), locate)
+    }
+
+    /// Signs a builder's plan for the others. `signed_plans` are those of the answer that offered it, and the one for
+    /// this plan goes along, since devices do not take a plan on a controller's word alone.
+    pub fn pass_on(
+        &self,
+        manifest: &Manifest,
+        export: Export,
+        signed_plans: &[Signed],
+        key: &SigningKey,
+        locate: impl Fn(&FileRef, &str) -> PathBuf,
+    ) -> Result<Supplement> {
+        let sign = |supplement: &Supplement| {
+            let says_the_same = |signed: &&Signed| {
+                Supplement::parse(signed.text.as_bytes()).is_ok_and(|its| its == *supplement)
+            };
+            match signed_plans.iter().find(says_the_same) {
+                Some(by_builder) => key.countersign(by_builder),
+                None => key.sign(supplement.to_pretty()),
+            }
+        };
+        self.add_export(manifest, export, true, sign, locate)
+    }
+
+    fn add_export(
+        &self,
+        manifest: &Manifest,
+        export: Export,
+        with_plan: bool,
+        sign: impl Fn(&Supplement) -> Result<Signed>,
         locate: impl Fn(&FileRef, &str) -> PathBuf,
     ) -> Result<Supplement> {
         let documents = self.documents()?;
@@ -196,7 +234,7 @@ impl Folder {
                 .iter()
                 .try_for_each(|plugin| add(&plugin.file, &format!("plugins/{}", plugin.path)))?;
         }
-        let signed = key.sign(supplement.to_pretty())?;
+        let signed = sign(&supplement)?;
         self.write_signed(&supplement_path(&signed.id()), &signed)?;
         // A damaged one serves no device, but one in a newer format may.
         let other_class = |old: &&Signed| match Supplement::parse(old.text.as_bytes()) {

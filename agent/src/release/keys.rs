@@ -1,16 +1,19 @@
 //! Minisign keys and signatures. The `minisign` tool reads and writes the same files.
 
-use super::signature::{self, Signature};
+use super::Role;
+use super::signature::{self, Signature, key_id};
 use crate::base::{AtPath, Digest, Error, Result, document::Document, durable, text};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use minisign::{KeyPair, PublicKey, SecretKey, SecretKeyBox};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 pub const SIGNATURE_LIMIT: u64 = 4096;
 
 /// A document's exact bytes, and the signature over them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Signed {
     pub text: String,
     pub signature: String,
@@ -23,7 +26,7 @@ impl Signed {
 
     /// The id of the key that claims to have signed it.
     pub fn signer(&self) -> Option<String> {
-        Signature::parse(&self.signature).map(|signature| key_id(&signature.key_number))
+        Signature::parse(&self.signature).map(|signature| signature.signer())
     }
 }
 
@@ -35,11 +38,12 @@ pub fn key_line(path: &Path) -> Result<String> {
     Ok(line.unwrap_or_default().into())
 }
 
-/// The public keys whose signatures count.
+/// The public keys whose signatures count, once for each of their roles.
 #[derive(Clone, Default)]
-pub struct TrustedKeys(Vec<signature::PublicKey>);
+pub struct TrustedKeys(Vec<(signature::PublicKey, Role)>);
 
 impl TrustedKeys {
+    /// Each may sign releases and move rollouts.
     pub fn load(paths: &[PathBuf]) -> Result<Self> {
         paths
             .iter()
@@ -48,13 +52,29 @@ impl TrustedKeys {
 
     pub fn one(base64: &str) -> Result<Self> {
         signature::PublicKey::parse(base64)
-            .map(|key| Self(vec![key]))
+            .map(|key| Self(Role::OPERATOR.iter().map(|role| (key.clone(), *role)).collect()))
             .ok_or_else(|| error!(BadKey, "not a public key; name the .pub file that `stoker key new` wrote"))
+    }
+
+    /// The same keys, with these roles in place of theirs.
+    pub fn with_roles(mut self, roles: &[Role]) -> Self {
+        self.0.dedup_by(|a, b| a.0 == b.0);
+        Self(self.0.iter().flat_map(|(key, _)| roles.iter().map(|role| (key.clone(), *role))).collect())
+    }
+
+    /// The keys that have this role, without their others.
+    pub(crate) fn only(&self, role: Role) -> Self {
+        Self(self.0.iter().filter(|(_, its)| *its == role).cloned().collect())
+    }
+
+    pub(crate) fn has(&self, id: &str, role: Role) -> bool {
+        self.0.iter().any(|(key, its)| *its == role && key_id(&key.number) == id)
     }
 
     /// As `minisign` shows them.
     pub fn ids(&self) -> Vec<String> {
-        self.0.iter().map(|key| key_id(&key.number)).collect()
+        let mut seen = BTreeSet::new();
+        self.0.iter().filter(|(key, _)| seen.insert(key.number)).map(|(key, _)| key_id(&key.number)).collect()
     }
 
     pub fn and(mut self, others: Self) -> Self {
@@ -68,7 +88,7 @@ impl TrustedKeys {
     }
 
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.ids().len()
     }
 
     /// Nothing is parsed until the signature holds.
@@ -77,7 +97,12 @@ impl TrustedKeys {
         T::parse(signed.text.as_bytes())
     }
 
+    /// The signer must have the role that this kind of document needs.
     pub fn verify(&self, signed: &Signed, kind: &str) -> Result<()> {
+        self.verify_as(Role::needed_for(kind), signed, kind)
+    }
+
+    pub(super) fn verify_as(&self, roles: &[Role], signed: &Signed, kind: &str) -> Result<()> {
         if self.0.is_empty() {
             fail!(
                 BadSignature,
@@ -86,17 +111,23 @@ impl TrustedKeys {
         }
         let signature = Signature::parse(&signed.signature)
             .ok_or_else(|| error!(BadSignature, "the signature of the {kind} is not a minisign signature"))?;
-        let Some(key) = self.0.iter().find(|key| key.number == signature.key_number) else {
-            fail!(
-                BadSignature,
-                "the {kind} is signed by key {}, which is not trusted here",
-                key_id(&signature.key_number)
-            );
-        };
-        if !key.has_signed(signed.text.as_bytes(), &signature) {
+        self.check(roles, &signed.text, &signature, kind)
+    }
+
+    /// Whoever makes a key chooses its number, so a role goes with the key itself.
+    pub(super) fn check(&self, roles: &[Role], text: &str, signature: &Signature, kind: &str) -> Result<()> {
+        let named = || self.0.iter().filter(|(key, _)| key.number == signature.key_number);
+        let entitled = || named().filter(|(_, its)| roles.contains(its));
+        if entitled().any(|(key, _)| key.has_signed(text.as_bytes(), signature)) {
+            return Ok(());
+        }
+        if entitled().next().is_some() {
             fail!(BadSignature, "the {kind} was changed after it was signed");
         }
-        Ok(())
+        let role = text::join(roles, " or ");
+        let lack =
+            named().next().map_or("is not trusted".into(), |_| format!("does not have the {role} role"));
+        fail!(BadSignature, "the {kind} is signed by key {}, which {lack} here", signature.signer())
     }
 }
 
@@ -131,10 +162,6 @@ impl std::fmt::Display for Fingerprint {
     }
 }
 serde_as_text!(Fingerprint);
-
-fn key_id(number: &[u8]) -> String {
-    hex::encode_upper(number.iter().rev().copied().collect::<Vec<_>>())
-}
 
 /// An operator's or a device's secret key, unlocked.
 #[derive(Clone)]
@@ -197,15 +224,27 @@ impl SigningKey {
     }
 
     pub fn as_trusted(&self) -> TrustedKeys {
-        TrustedKeys(Vec::from_iter(signature::PublicKey::parse(&self.public_base64())))
+        TrustedKeys::one(&self.public_base64()).unwrap_or_default()
     }
 
     pub fn sign(&self, text: String) -> Result<Signed> {
+        self.sign_with_comment(text, "stoker")
+    }
+
+    /// Signs what a builder has signed, and keeps that signature within its own.
+    pub fn countersign(&self, by_builder: &Signed) -> Result<Signed> {
+        if by_builder.signer().is_none() {
+            fail!(BadSignature, "the builder's signature is not a minisign signature");
+        }
+        self.sign_with_comment(by_builder.text.clone(), &signature::builder_comment(&by_builder.signature))
+    }
+
+    fn sign_with_comment(&self, text: String, comment: &str) -> Result<Signed> {
         let signature = minisign::sign(
             Some(&self.public),
             &self.secret,
             text.as_bytes(),
-            Some("stoker"),
+            Some(comment),
             Some("signed by stoker"),
         );
         Ok(Signed { signature: signature.map_err(bad_key)?.into_string(), text })

@@ -8,8 +8,10 @@ pub mod folder;
 pub mod io_format;
 pub mod keys;
 pub mod manifest;
+mod passed_on;
 pub(crate) mod patches;
 pub mod recipe;
+mod role;
 pub mod samples;
 pub mod shapes;
 mod signature;
@@ -18,6 +20,7 @@ pub mod support;
 pub mod variant;
 
 pub use manifest::{Manifest, NamedFile, Prebuilt};
+pub use role::Role;
 pub use supplement::Supplement;
 pub use variant::Variant;
 

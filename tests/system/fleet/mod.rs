@@ -13,6 +13,7 @@ mod protocol;
 mod refusals;
 mod rollouts;
 mod schema;
+mod trust;
 mod versions;
 mod views;
 

@@ -7,6 +7,7 @@ use stoker::protocol::chunks::{Chunk, ChunkRequest};
 use stoker::protocol::desired::Desired;
 use stoker::protocol::question::{Answer, Question};
 use stoker::protocol::report::{Presence, Report};
+use stoker::protocol::trust::Update;
 
 fn reference(name: &str) -> Value {
     json!({"$ref": format!("#/$defs/{name}")})
@@ -31,8 +32,12 @@ fn signed(document: Value) -> Value {
 fn schema() -> Value {
     let generator = &mut SchemaSettings::draft2020_12().for_serialize().into_generator();
     let (request, chunk) = (document::<ChunkRequest>(generator), document::<Chunk>(generator));
+    let mut on_desired = signed(document::<Desired>(generator));
+    on_desired["properties"]["trust"] =
+        json!({"type": "array", "items": signed(document::<Update>(generator))});
+    on_desired["anyOf"] = json!([{"required": on_desired.as_object_mut().unwrap().remove("required")}, {"required": ["trust"]}]);
     let leaves = [
-        ("on_desired", signed(document::<Desired>(generator))),
+        ("on_desired", on_desired),
         ("on_state", signed(document::<Report>(generator))),
         ("on_online", document::<Presence>(generator)),
         ("on_command", signed(document::<Question>(generator))),

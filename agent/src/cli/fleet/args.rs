@@ -88,6 +88,20 @@ pub enum Fleet {
     BuildNow(Order),
     /// Have devices stop work on a release that is not live yet
     Cancel(Order),
+    /// End a change that was made on a device itself, if its config allows that
+    ClearOverride {
+        /// The device's id, as `fleet status` lists it
+        device: Name,
+        /// The model's name
+        model: Name,
+        #[command(flatten)]
+        key: Key,
+    },
+    /// Bring a fleet file that is behind up to the signed copy on the broker
+    Pull(super::pull::Args),
+    /// Add and remove keys from afar, and see which devices trust them
+    #[command(subcommand)]
+    Trust(super::trust::Trust),
     /// Send the fleet file again: after editing it, a broker wipe, or a change of key
     Publish {
         /// Overrule what another fleet file has published

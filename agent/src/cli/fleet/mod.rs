@@ -1,14 +1,16 @@
 //! `fleet`: the operator's commands.
 
 pub mod args;
+mod pull;
 mod questions;
 mod rollout;
 mod status;
+mod trust;
 
 use super::{Context, Output, operator::signing_key};
 use crate::base::{Name, Result};
 use crate::fleet::editor::{self, Extent};
-use crate::fleet::{changes::Change, enrolment, serve::Server};
+use crate::fleet::{changes::Change, enrolment, overrides, serve::Server};
 use crate::protocol::orders::Order;
 use args::{Fleet, Key};
 use serde_json::json;
@@ -34,6 +36,14 @@ pub fn fleet(context: &Context, command: Fleet) -> Result<Output> {
         Fleet::Rebuild(args) => order(Order::Rebuild, args),
         Fleet::BuildNow(args) => order(Order::BuildNow, args),
         Fleet::Cancel(args) => order(Order::Cancel, args),
+        Fleet::ClearOverride { device, model, key } => {
+            let generation =
+                overrides::clear(config, &signing_key(&key.key)?, &device, &model, key.skip_checks)?;
+            let text = format!("{device} is ordered to end its local override of {model}");
+            Output::new(json!({"device": device, "generation": generation, "message": text}), text)
+        }
+        Fleet::Pull(args) => pull::pull(context, &args),
+        Fleet::Trust(command) => trust::trust(config, command),
         Fleet::Publish { force, key: Key { key, skip_checks } } => {
             let extent = if force { Extent::Overruling } else { Extent::Everything };
             let (generation, documents) = editor::publish(config, &signing_key(&key)?, extent, skip_checks)?;

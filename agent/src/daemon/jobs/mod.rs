@@ -15,8 +15,8 @@ use crate::decide::{Plan, Task, View};
 use crate::fetch::{Fetcher, Setback};
 use crate::reconcile::{Assignment, open_document, outcomes::Done};
 use crate::records::{Engine, HistoryEvent, numbers::Numbers};
-use crate::release::keys::TrustedKeys;
-use crate::release::{Supplement, folder};
+use crate::release::folder;
+use crate::release::keys::{Signed, TrustedKeys};
 use crate::store::Store;
 use std::sync::Arc;
 
@@ -62,18 +62,16 @@ impl Job {
     pub fn run(&self, task: &Task) -> Result<Done, Setback> {
         Ok(match task {
             Task::FetchRelease { release } => {
-                Done::Release(*release, self.document(*release, *release, folder::MANIFEST)?)
+                let open = |signed: &Signed| open_document(&self.keys, signed, *release);
+                Done::Release(*release, self.document(*release, folder::MANIFEST, open)?)
             }
             Task::FetchSupplement { release, id } => {
-                let supplement: Supplement = self.document(*release, *id, &folder::supplement_path(id))?;
-                if supplement.release != *release {
-                    return Err(error!(
-                        BadDocument,
-                        "a supplement that was rolled out is for another release"
-                    )
-                    .into());
-                }
-                Done::Supplement(*id, supplement)
+                // Before it is stored, since a builder's plugins were compared with this release's alone.
+                let open = |signed: &Signed| match self.assignment.open_supplement(&self.keys, signed, *id)? {
+                    supplement if supplement.release == *release => Ok(supplement),
+                    _ => Err(error!(BadDocument, "a supplement that was rolled out is for another release")),
+                };
+                Done::Supplement(*id, self.document(*release, &folder::supplement_path(id), open)?)
             }
             Task::Fetch { release, files, .. } => self.fetch(*release, files).map(|()| Done::Fetched)?,
             Task::Build { release, seed } => {
@@ -94,9 +92,14 @@ impl Job {
         })
     }
 
-    fn document<T: Document>(&self, release: Digest, id: Digest, path: &str) -> Result<T, Setback> {
+    fn document<T: Document>(
+        &self,
+        release: Digest,
+        path: &str,
+        open: impl Fn(&Signed) -> Result<T>,
+    ) -> Result<T, Setback> {
         let signed = self.fetcher.signed(&self.assignment.sources, release, path, &self.control)?;
-        let document = open_document(&self.keys, &signed, id)?;
+        let document = open(&signed)?;
         self.store.accept::<T>(&signed.text)?;
         Ok(document)
     }

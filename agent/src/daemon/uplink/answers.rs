@@ -9,7 +9,7 @@ use crate::protocol::envelope;
 use crate::protocol::question::{Answer, Ask, Question};
 use crate::protocol::status::unknown_model;
 use crate::protocol::topics::Leaf;
-use crate::release::{folder, supplement::Export};
+use crate::release::{folder, keys::Signed, supplement::Export};
 use crate::store::blobs::Lease;
 use crate::{daemon::state::DeviceState, protocol::report::Report, reconcile::Host};
 use std::collections::{BTreeMap, VecDeque};
@@ -73,15 +73,16 @@ impl Answerer {
         self.answered.push_front(question.nonce.clone());
         self.answered.truncate(NONCES_REMEMBERED);
 
-        let mut answer =
-            Answer { nonce: question.nonce, report, logs: Vec::new(), offers: Vec::new(), error: None };
+        let (logs, offers, signed_plans, error) = Default::default();
+        let mut answer = Answer { nonce: question.nonce, report, logs, offers, signed_plans, error };
         answer.error =
             self.fill_in(state, reporter, &mut answer, question.ask, question.model.as_ref()).err();
-        reporter
-            .fit(&mut answer.report, document::compact(&(&answer.logs, &answer.offers, &answer.error)).len());
+        let beside = document::compact(&(&answer.logs, &answer.offers, &answer.signed_plans, &answer.error));
+        reporter.fit(&mut answer.report, beside.len());
         let payload = reporter.sign(&answer).or_else(|error| {
             let error = Some(error.about("the device's answer"));
-            reporter.sign(&Answer { logs: Vec::new(), offers: Vec::new(), error, ..answer })
+            let (logs, offers, signed_plans) = Default::default();
+            reporter.sign(&Answer { logs, offers, signed_plans, error, ..answer })
         });
         payload.map(|payload| self.publisher.send_once(&reporter.topic(Leaf::Reply), payload))
     }
@@ -106,15 +107,20 @@ impl Answerer {
                 let each = LOG_TAILS_LIMIT / answer.logs.len();
                 answer.logs.iter_mut().for_each(|log| log.keep_tail(each));
             }
-            Ask::Offer => answer.offers = self.offer(state, reporter.topic(Leaf::Upload), model)?,
+            Ask::Offer => (answer.offers, answer.signed_plans) = self.offer(state, reporter, model)?,
             Ask::Report | Ask::Why => {}
         }
         Ok(())
     }
 
     /// Only what desired state asks this device to share, so that a replayed question gets nothing later on.
-    fn offer(&self, state: &DeviceState, topic: String, model: &Name) -> Result<Vec<Export>> {
-        let (mut exports, mut leases) = (Vec::new(), Vec::new());
+    fn offer(
+        &self,
+        state: &DeviceState,
+        reporter: &Reporter,
+        model: &Name,
+    ) -> Result<(Vec<Export>, Vec<Signed>)> {
+        let (mut exports, mut signed_plans, mut leases) = (Vec::new(), Vec::new(), Vec::new());
         let mut refusal = error!(Unverified, "no engine of the wanted release has passed its test here");
         for slot in state.world().slots().iter().filter(|slot| slot.model == *model) {
             let view = state.world().view(slot);
@@ -127,13 +133,14 @@ impl Answerer {
                     && !engine.damaged
                     && view.facts().is_some_and(|facts| engine.is_tuned_for(facts))
             });
-            match newest.map(|engine| sharing::export(state.config(), state.store(), engine)) {
-                Some(Ok((export, timings))) => {
+            match newest.map(|engine| (engine, sharing::export(state.config(), state.store(), engine))) {
+                Some((engine, Ok((export, timings)))) => {
+                    signed_plans.extend(sharing::sign_plan(reporter.key(), engine, &export)?);
                     leases
                         .extend(timings.map(|bytes| state.store().blobs.add(&bytes[..], None)).transpose()?);
                     exports.push(export);
                 }
-                Some(Err(error)) => refusal = error,
+                Some((_, Err(error))) => refusal = error,
                 None => {}
             }
         }
@@ -143,7 +150,7 @@ impl Answerer {
         let (blobs, files) = (&state.store().blobs, || exports.iter().flat_map(Export::files));
         *lock(&self.offered.0) = Some(Offer {
             publisher: self.publisher.clone(),
-            topic,
+            topic: reporter.topic(Leaf::Upload),
             files: files()
                 .map(|file| {
                     (folder::file_path(&file.sha256), (blobs.path(&file.sha256), blobs.lease(file.sha256)))
@@ -151,6 +158,6 @@ impl Answerer {
                 .collect(),
             chunks_left: COPIES_PER_OFFER * files().map(|file| file.size / CHUNK_SIZE + 8).sum::<u64>(),
         });
-        Ok(exports)
+        Ok((exports, signed_plans))
     }
 }

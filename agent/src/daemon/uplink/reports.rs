@@ -44,6 +44,10 @@ impl Reporter {
         topics::of_device(&self.fleet, &self.device, leaf)
     }
 
+    pub fn key(&self) -> &SigningKey {
+        &self.key
+    }
+
     pub fn sign(&self, document: &impl Document) -> Result<Vec<u8>> {
         envelope::sign(&self.key, document)
     }
@@ -109,7 +113,8 @@ impl Reporter {
             board: self.board.name.clone(),
             jetpack: self.board.jetpack.clone(),
             labels: config.labels.clone(),
-            trusts: desired.trust().keys.ids(),
+            trusts: desired.trust().operators(),
+            trust: desired.trust().report(config),
             policy: Policy {
                 builds: config.idle.build != BuildPolicy::Never,
                 keeps_source: config.fetch.keep_source,

@@ -70,7 +70,7 @@ fn parse(text: &str) -> Result<Contents> {
 }
 
 impl FleetFile {
-    fn path(config: &Config) -> Result<PathBuf> {
+    pub(super) fn path(config: &Config) -> Result<PathBuf> {
         follow_links(config.fleet_file.as_deref().unwrap_or(Path::new("fleet.toml")))
     }
 

@@ -18,7 +18,7 @@ use crate::protocol::question::Ask;
 use crate::protocol::topics;
 use crate::protocol::topics::Leaf;
 use crate::records::Sources;
-use crate::release::{folder::Folder, supplement::Export};
+use crate::release::{folder::Folder, keys::Signed, supplement::Export};
 use crate::store::Store;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -148,14 +148,14 @@ impl Rollout<'_> {
         let export = loop {
             attempts += 1;
             let offer = self.ask_for_offer(builder, class);
-            match offer.and_then(|export| self.pull(builder, &export, &incoming).map(|()| export)) {
+            match offer.and_then(|offer| self.pull(builder, &offer.0, &incoming).map(|()| offer)) {
                 Err(error) if attempts < PULL_ATTEMPTS && is_passing(&error) => {}
                 pulled => break pulled,
             }
         };
         let release = &self.release;
-        let added = export.and_then(|export| {
-            release.folder.sign_export(&release.manifest, export, true, self.editor.key, |file, _| {
+        let added = export.and_then(|(export, signed_plans)| {
+            release.folder.pass_on(&release.manifest, export, &signed_plans, self.editor.key, |file, _| {
                 incoming.blobs.path(&file.sha256)
             })
         });
@@ -165,7 +165,7 @@ impl Rollout<'_> {
         Ok(())
     }
 
-    fn ask_for_offer(&mut self, builder: &Name, class: &str) -> Result<Export> {
+    fn ask_for_offer(&mut self, builder: &Name, class: &str) -> Result<(Export, Vec<Signed>)> {
         let (manifest, editor) = (&self.release.manifest, &mut self.editor);
         let mut answers = editor.observer.ask(
             editor.key,
@@ -182,7 +182,7 @@ impl Rollout<'_> {
                     && plugins == Some(&export.plan.plugins)
             })
         };
-        let offer = answer.offers.into_iter().find(is_sound);
+        let offer = answer.offers.into_iter().find(is_sound).map(|export| (export, answer.signed_plans));
         offer.ok_or_else(|| {
             answer.error.unwrap_or_else(|| error!(Unverified, "it offered no tested engine for this class"))
         })

@@ -6,9 +6,9 @@ use super::{
 use crate::base::{Code, Digest, Error, Name, Result};
 use crate::config::Config;
 use crate::fleet::forecast::{self, Forecast, Release};
-use crate::fleet::{file::FleetFile, observer::Observer};
+use crate::fleet::{file::FleetFile, observer::Observer, trust};
 use crate::protocol::desired::Rule;
-use crate::release::{folder::Folder, keys::TrustedKeys};
+use crate::release::folder::Folder;
 
 /// The JSON of `fleet rollout --dry-run`.
 #[derive(serde::Serialize)]
@@ -30,7 +30,7 @@ pub struct DryRun {
 impl DryRun {
     /// `device` is the one that the rollout would pin.
     pub fn of(config: &Config, folder: Folder, options: &Options, device: Option<&Name>) -> Result<Self> {
-        let release = Release::read(folder, &TrustedKeys::load(&config.trust.keys)?)?;
+        let release = Release::read(folder, &trust::keys(config)?)?;
         let (model, mut file) = (&release.manifest.name, FleetFile::read(config)?.contents);
         file.refuse_reused_version(model, &release.manifest.version, release.id)?;
         let (census, Options { select, hosting, .. }) =
