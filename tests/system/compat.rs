@@ -108,6 +108,51 @@ fn a_released_device_takes_old_command_lines_while_another_model_needs_a_new_fea
 
 #[test]
 #[ignore = "run by `make compat`"]
+fn a_released_device_follows_a_controller_beside_trust_updates_and_is_named_as_exposed() {
+    let fleet = Fleet::new(false);
+    let operator = &fleet.operator;
+    ["root", "controller"].iter().for_each(|key| drop(operator.run(&format!("key new {key} --no-password"))));
+    operator.configure("trust.root_keys = ['root.pub']");
+    let with = |list: &str, keys: &[&str]| {
+        let (device, paths) =
+            (Device::real(RTX_1_7), Vec::from_iter(keys.iter().map(|key| operator.path(key))));
+        device.write("config.d/999.toml", format!("trust.{list} = {paths:?}"));
+        device
+    };
+    let (_old_daemon, old) = fleet.join("old", with("keys", &["ops.pub", "controller.pub"]), true);
+    let (_new_daemon, new) = fleet.join("new", with("root_keys", &["root.pub"]), false);
+    operator.run("fleet trust add controller.pub --role rollout --key root.key");
+    for (id, device) in [("old", &old), ("new", &new)] {
+        operator.run(&format!(
+            "fleet enroll {id} --builder --fingerprint {}",
+            device.run("identity")["fingerprint"]
+        ));
+    }
+    operator.refuses("fleet trust add --builder old --key root.key", "newer_format");
+    operator.run("fleet trust add --builder new --key root.key");
+    until(|| operator.run("fleet trust status")["devices"][0]["state"] == "current");
+    let status = operator.run("fleet trust status");
+    assert_eq!(status["devices"][1]["state"], "no_roles");
+    assert_eq!(Vec::from_iter(status["exposed"].as_object().unwrap().values()), [&json!(["old"])]);
+
+    // The old one takes a plan with two signatures. Its own has one, so the new one builds for itself.
+    for (version, builder, other, origin) in [(1, "new", &old, "prebuilt"), (2, "old", &new, "built")] {
+        operator.release(version, "");
+        let url = format!("{}/{version}", fleet.host.url);
+        let line = format!(
+            "fleet rollout www/{version} --key controller.key --url {url} --builder {builder} --wait"
+        );
+        assert_eq!(operator.run(&line)["done"], json!(["new", "old"]));
+        assert_eq!(other.live()["origin"], origin);
+    }
+    assert_eq!(old.run("status")["refused"], Value::Null);
+    old.run("rollback det");
+    fleet.await_device("old", |entry| entry["models"][0]["pinned"] == true);
+    operator.refuses("fleet clear-override old det --key ops.key", "newer_format");
+}
+
+#[test]
+#[ignore = "run by `make compat`"]
 fn an_upgraded_device_takes_the_release_that_it_was_too_old_for() {
     let fleet = Fleet::new(false);
     let (daemon, device) = fleet.join("cam", Device::real(RTX_1_7), true);

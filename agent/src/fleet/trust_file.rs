@@ -36,7 +36,11 @@ pub(super) fn on_broker(observer: &Observer) -> Vec<Signed> {
 
 /// The newest updates that the file or the broker has, whoever signed the first. For passing on and for showing.
 pub(super) fn unchecked_chain(config: &Config, observer: &Observer) -> Result<Chain> {
-    let (recorded, on_broker) = (read(config)?, on_broker(observer));
+    unchecked_chain_after(config, &on_broker(observer))
+}
+
+pub(super) fn unchecked_chain_after(config: &Config, on_broker: &[Signed]) -> Result<Chain> {
+    let recorded = read(config)?;
     let first =
         recorded.first().or(on_broker.first()).and_then(|first| Update::parse(first.text.as_bytes()).ok());
     let mut chain = Chain::new(config.mqtt.fleet.clone(), &first.map(|it| it.trusted()).unwrap_or_default());
@@ -44,11 +48,11 @@ pub(super) fn unchecked_chain(config: &Config, observer: &Observer) -> Result<Ch
         .follow(&recorded)
         .map_err(|error| error.about("restore it, for it is damaged"))
         .at(&path(config)?)?;
-    let _ = chain.follow(&on_broker);
+    let _ = chain.follow(on_broker);
     Ok(chain)
 }
 
-fn keys_after(config: &Config, later: &[Signed]) -> Result<TrustedKeys> {
+pub(super) fn keys_after(config: &Config, later: &[Signed]) -> Result<TrustedKeys> {
     let mut chain = Chain::new(config.mqtt.fleet.clone(), &config.trust.read_roots()?);
     [&read(config)?, later].iter().for_each(|updates| drop(chain.follow(updates)));
     config.trust.read_each().try_fold(chain.keys(), |keys, key| Ok(keys.and(key?)))

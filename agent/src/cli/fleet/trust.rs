@@ -106,8 +106,18 @@ pub fn trust(config: &Config, command: Trust) -> Result<Output> {
         skip_checks: root.skip_checks,
     };
     let changed = trust::change(config, &change, &options)?;
-    let text =
-        format!("sent trust update {}: {}\n{}", changed.update, changed.message, lines(&changed.warnings));
+    let (done, next) = match changed.sent {
+        true => ("sent", ""),
+        false => {
+            ("recorded", "No broker is configured, so it reaches the devices only in the next bundle.\n")
+        }
+    };
+    let text = format!(
+        "{done} trust update {}: {}\n{next}{}",
+        changed.update,
+        changed.message,
+        lines(&changed.warnings)
+    );
     Output::new(changed, text)
 }
 

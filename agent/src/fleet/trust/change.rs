@@ -1,17 +1,19 @@
 //! `fleet trust add` and `remove`: one more trust update, checked as a device would check it, and then sent.
 
-use super::reach::{self, Reach};
+use super::checks::{Options, builder_grant, check_losses, check_reach, unreached};
 use crate::base::document::Document;
-use crate::base::{AtPath, Code, Error, Name, Result, text};
+use crate::base::{AtPath, Code, Error, Name, Result};
 use crate::config::Config;
 use crate::fleet::census::Census;
-use crate::fleet::editor::{self, Editor, Extent};
-use crate::fleet::file::{Contents, FleetFile};
+use crate::fleet::editor::{Editor, Extent};
+use crate::fleet::file::FleetFile;
 use crate::fleet::trust_file;
 use crate::protocol::trust::{Chain, Grant, LARGEST_LEAP, Update};
 use crate::protocol::{envelope, topics};
 use crate::release::Role;
 use crate::release::keys::{Fingerprint, SigningKey, key_line};
+
+const LIST_THE_ROOT: &str = "list the fleet's first root key under [trust] root_keys on this machine";
 
 /// What to change in the list of keys.
 pub(crate) enum Change {
@@ -25,24 +27,20 @@ pub(crate) enum Change {
     },
 }
 
-/// Who signs a change, and what it may overrule.
-pub(crate) struct Options<'a> {
-    pub root: &'a SigningKey,
-    /// Signs the desired state again, since a removed key's is void.
-    pub successor: Option<&'a SigningKey>,
-    pub force: bool,
-    pub skip_checks: bool,
-}
-
 /// The JSON of a change.
 #[derive(serde::Serialize)]
 pub(crate) struct Changed {
     pub update: u64,
+    /// False without a broker.
+    pub sent: bool,
     pub message: String,
     pub warnings: Vec<Error>,
 }
 
 pub(crate) fn change(config: &Config, change: &Change, options: &Options) -> Result<Changed> {
+    if config.mqtt.url.is_none() && FleetFile::read(config)?.contents.all.generation == 0 {
+        return record(config, change, options.root);
+    }
     let mut editor = Editor::open(config, options.successor.unwrap_or(options.root))?;
     let fleet_file = FleetFile::read_to_change(config)?;
     // Until the lock was had, another command could publish.
@@ -55,29 +53,21 @@ pub(crate) fn change(config: &Config, change: &Change, options: &Options) -> Res
     let message = match change {
         Change::Add(grant) => update.grant(grant.clone())?,
         Change::AddBuilder(device, expected) => {
-            let grant = builder_grant(&editor, &before, device)?;
+            let grant = builder_grant(&editor, &before, device, expected.as_ref())?;
             let found = Fingerprint::of(&grant.key);
-            if let Some(expected) = expected.as_ref().filter(|expected| **expected != found) {
-                fail!(BadKey, "{device} is enrolled with the fingerprint {found}, and not {expected}");
-            }
             format!("{}, with the fingerprint {found}", update.grant(grant)?)
         }
         Change::Remove { key, roles } => update.revoke(key, roles)?,
     };
-    // The same command again only sends the update again.
-    let is_repeated = chain.latest().is_some_and(|latest| {
-        latest.keys == update.keys
-            && latest.min_generation <= update.min_generation
-            && latest.number + 1 == number
-    });
-    if !is_repeated {
-        update.check()?;
-        chain.take(&options.root.sign(String::from_utf8_lossy(&update.to_compact()).into())?)?;
-    }
+    append(&mut chain, &update, options.root)?;
     if !options.skip_checks {
         check_reach(&chain, census)?;
     }
     let mut warnings = Vec::from_iter(unreached(&chain, census));
+    warnings.extend((number > before.number + 1).then(|| {
+        let advice = "see in `stoker fleet trust status` that no key is back that it had removed";
+        error!(Fork, "this overrules trust update {}, which is not known here; {advice}", number - 1)
+    }));
     warnings.extend(check_losses(&editor, contents, (&before, &update), &chain, options)?);
 
     trust_file::save(config, &chain)?;
@@ -97,22 +87,62 @@ pub(crate) fn change(config: &Config, change: &Change, options: &Options) -> Res
     if options.force {
         clear_stray_documents(&editor);
     }
-    Ok(Changed { update: number, message, warnings })
+    Ok(Changed { update: number, sent: true, message, warnings })
+}
+
+/// For a fleet that has never had a broker, whose updates travel in bundles.
+fn record(config: &Config, change: &Change, root: &SigningKey) -> Result<Changed> {
+    let _turn = FleetFile::read_to_change(config)?;
+    let mut chain = blank_chain(config, root)?;
+    let unknown = |error| error!(BadSignature, "{error}; {LIST_THE_ROOT}");
+    chain.follow(&trust_file::read(config)?).map_err(unknown).at(&trust_file::path(config)?)?;
+    let before = chain.latest().cloned().map_or_else(|| first_update(config, root), Ok)?;
+    let mut update = Update { number: chain.number() + 1, ..before };
+    let message = match change {
+        Change::Add(grant) => update.grant(grant.clone())?,
+        Change::AddBuilder(..) => {
+            fail!(BadConfig, "a builder's key comes from its report, so this needs a broker")
+        }
+        Change::Remove { key, roles } => update.revoke(key, roles)?,
+    };
+    append(&mut chain, &update, root)?;
+    trust_file::save(config, &chain)?;
+    Ok(Changed { update: chain.number(), sent: false, message, warnings: Vec::new() })
+}
+
+/// The same command again adds nothing.
+fn append(chain: &mut Chain, update: &Update, root: &SigningKey) -> Result<()> {
+    let is_repeated = chain.latest().is_some_and(|latest| {
+        latest.keys == update.keys
+            && latest.min_generation <= update.min_generation
+            && latest.number + 1 == update.number
+    });
+    if is_repeated {
+        return Ok(());
+    }
+    update.check()?;
+    chain.take(&root.sign(String::from_utf8_lossy(&update.to_compact()).into())?)
+}
+
+/// Before the first update, with the root keys that this machine knows.
+fn blank_chain(config: &Config, root: &SigningKey) -> Result<Chain> {
+    let roots = config.trust.read_roots()?.and(root.as_trusted().with_roles(&[Role::Root]));
+    Ok(Chain::new(config.mqtt.fleet.clone(), &roots))
 }
 
 /// What is signed here repeats the last update, so that one must come from a root key that this machine knows.
 /// One that only the broker had is recorded.
 fn known_chain(editor: &Editor, options: &Options) -> Result<Chain> {
     let (config, on_broker) = (editor.config, trust_file::on_broker(&editor.observer));
-    let roots = config.trust.read_roots()?.and(options.root.as_trusted().with_roles(&[Role::Root]));
-    let (blank, recorded) = (Chain::new(config.mqtt.fleet.clone(), &roots), trust_file::read(config)?);
+    let (blank, recorded) = (blank_chain(config, options.root)?, trust_file::read(config)?);
     let mut chain = trust_file::unchecked_chain(config, &editor.observer)?;
     if let Err(error) = blank.clone().follow(&chain.signed()) {
-        let advice = "list the fleet's first root key under [trust] root_keys on this machine";
         return match recorded.is_empty() {
             true if options.force => Ok(blank),
-            true => fail!(BadSignature, "on the broker, {error}; {advice}, or overrule it with --force"),
-            false => Err(error!(BadSignature, "{error}; {advice}")).at(&trust_file::path(config)?),
+            true => {
+                fail!(BadSignature, "on the broker, {error}; {LIST_THE_ROOT}, or overrule it with --force")
+            }
+            false => Err(error!(BadSignature, "{error}; {LIST_THE_ROOT}")).at(&trust_file::path(config)?),
         };
     }
     if chain.number() == 0 {
@@ -152,120 +182,6 @@ fn next_number(chain: &Chain, census: &Census, force: bool) -> Result<u64> {
             "a device has trust update {held}, which is not known here; get the current trust file, or overrule it with --force"
         ),
         held => Ok(held.unwrap_or(chain.number()) + 1),
-    }
-}
-
-fn builder_grant(editor: &Editor, update: &Update, device: &Name) -> Result<Grant> {
-    let census = &editor.observer.census;
-    if !editor.contents.devices.get(device).is_some_and(|section| section.builder) {
-        fail!(UnknownDevice, "{device} is not enrolled as a builder; see `stoker fleet enroll --builder`");
-    }
-    let report = census.devices.get(device).and_then(|seen| seen.verified_report());
-    let report =
-        report.ok_or_else(|| error!(UnknownDevice, "the broker has no report of {device} with its key"))?;
-    if !report.knows_roles() {
-        fail!(NewerFormat, "{device} runs a Stoker that knows no roles and signs no plans; upgrade it");
-    }
-    let keys = trust_file::keys(editor.config)?.and(update.trusted());
-    if let Some(id) = reach::controllers(&keys, census).iter().find(|id| report.takes_code_from(id)) {
-        fail!(
-            BadConfig,
-            "the controller's key {id} can run code on {device}, and so could make it sign any plan; \
-             move that key from `keys` to `rollout_keys` there"
-        );
-    }
-    Ok(Grant { name: device.clone(), key: report.key.clone(), roles: [Role::Builder].into() })
-}
-
-fn check_reach(chain: &Chain, census: &Census) -> Result<()> {
-    let skip = "or overrule with --skip-checks";
-    if census.reports().next().is_some() && !census.reports().any(|report| Reach::of(report, chain).follows())
-    {
-        fail!(
-            BadSignature,
-            "no device would take this update; list its signer under [trust] root_keys on the devices, {skip}"
-        );
-    }
-    let roots = chain.keys().only(Role::Root).ids();
-    for report in census.reports().filter(|report| chain.number() == 1 && Reach::of(report, chain).follows())
-    {
-        if let Some(lost) = report.trust.iter().flat_map(|trust| &trust.root).find(|id| !roots.contains(id)) {
-            fail!(
-                LockedOut,
-                "{} also has the root key {lost}, which the first update would take from it; \
-                 list that key under [trust] root_keys on this machine, {skip}",
-                report.device
-            );
-        }
-    }
-    Ok(())
-}
-
-fn unreached(chain: &Chain, census: &Census) -> Option<Error> {
-    let devices = census.reports().filter(|report| !Reach::of(report, chain).follows());
-    let devices = text::excerpt(&text::join(devices.map(|report| &report.device), ", "));
-    (!devices.is_empty()).then(|| error!(BadConfig, "only their own config changes the keys of {devices}"))
-}
-
-/// What a key signed is void once it has lost the role. Returns what the operator has left to do.
-fn check_losses(
-    editor: &Editor,
-    contents: &Contents,
-    (before, after): (&Update, &Update),
-    chain: &Chain,
-    options: &Options,
-) -> Result<Vec<Error>> {
-    let lost = |role| {
-        let kept = after.trusted().only(role).ids();
-        before.trusted().only(role).ids().into_iter().find(|id| !kept.contains(id))
-    };
-    let mut warnings = Vec::from_iter(lost(Role::Release).map(|id| {
-        error!(BadSignature, "a device that does not yet have a release that {id} signed will refuse it; see `stoker release sign`")
-    }));
-    let (census, lost) = (&editor.observer.census, lost(Role::Rollout));
-    if let Some(id) = options.successor.map(SigningKey::id) {
-        let is_listed = after.trusted().only(Role::Rollout).ids().contains(&id);
-        let refuses = |report: &&crate::protocol::report::Report| {
-            !(report.obeys(&id) || (is_listed && Reach::of(report, chain).follows()))
-        };
-        let refusers = Vec::from_iter(census.reports().filter(refuses).map(|report| &report.device));
-        if lost.as_ref() == Some(&id) || (!is_listed && refusers.len() == census.reports().count()) {
-            fail!(
-                LockedOut,
-                "the key {id} could not move rollouts after this; add it with --role rollout first"
-            );
-        }
-        warnings.extend((!refusers.is_empty()).then(|| {
-            let devices = text::excerpt(&text::join(refusers, ", "));
-            error!(BadSignature, "the key {id} now signs desired state, and is not trusted on {devices}")
-        }));
-    }
-    let Some(id) = lost else { return Ok(warnings) };
-    let mut sections = contents.devices.values().chain([&contents.all]);
-    if options.successor.is_none() && sections.any(|section| section.signer.as_ref() == Some(&id)) {
-        let advice = "name the key that signs it from now on with --successor";
-        if !options.force {
-            fail!(
-                LockedOut,
-                "the key {id} signed the desired state, which would be void, pins too; {advice}"
-            );
-        }
-        warnings.push(error!(BadSignature, "the desired state is void until `stoker fleet publish --force`"));
-    }
-    match editor::divergence(
-        &editor.observer,
-        &editor.keys.clone().and(before.trusted()),
-        None,
-        &contents.all,
-    ) {
-        Some((generation, error)) if !options.force => {
-            let advice = "get it with `stoker fleet pull`, or add --force if a thief has published it";
-            Err(Error::new(
-                error.code,
-                format!("this fleet file lacks generation {generation}, which is in force; {advice}"),
-            ))
-        }
-        _ => Ok(warnings),
     }
 }
 

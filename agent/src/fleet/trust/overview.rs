@@ -4,7 +4,7 @@ use super::reach::{self, Reach};
 use crate::base::{Error, Name, Result};
 use crate::config::Config;
 use crate::fleet::trust_file;
-use crate::fleet::{file::FleetFile, observer::Observer};
+use crate::fleet::{census::Census, file::FleetFile, observer::Observer};
 use crate::protocol::report::Report;
 use crate::release::{Role, keys::TrustedKeys};
 use serde::Serialize;
@@ -51,9 +51,12 @@ fn key_ids(report: &Report) -> impl Iterator<Item = &String> {
 
 pub(crate) fn overview(config: &Config) -> Result<Overview> {
     let contents = FleetFile::read(config)?.contents;
-    let observer = Observer::open(&config.mqtt, &contents)?;
-    let (chain, census) = (trust_file::unchecked_chain(config, &observer)?, &observer.census);
-    let checked = trust_file::current_keys(config, &observer)?;
+    let observer = config.mqtt.url.as_ref().map(|_| Observer::open(&config.mqtt, &contents)).transpose()?;
+    let nobody = Census::new(config.mqtt.fleet.clone(), std::iter::empty());
+    let census = observer.as_ref().map_or(&nobody, |observer| &observer.census);
+    let on_broker = observer.as_ref().map(trust_file::on_broker).unwrap_or_default();
+    let chain = trust_file::unchecked_chain_after(config, &on_broker)?;
+    let checked = trust_file::keys_after(config, &on_broker)?;
     let keys = chain.keys().and(checked.clone());
 
     let mut counts: BTreeMap<_, _> = keys.ids().into_iter().map(|id| (id, 0)).collect();
@@ -86,14 +89,15 @@ pub(crate) fn overview(config: &Config) -> Result<Overview> {
             "the updates are shown unchecked, since they follow from no key under [trust] root_keys on this machine"
         ));
     }
-    if let Some(number) = trust_file::unrecorded_update(config, &observer)? {
+    let unrecorded = observer.as_ref().map(|observer| trust_file::unrecorded_update(config, observer));
+    if let Some(number) = unrecorded.transpose()?.flatten() {
         let path = trust_file::path(config)?;
         warnings.push(error!(
             StaleGeneration,
             "the broker has trust update {number}, which {} lacks",
             path.display()
         ));
-    } else if chain.signed().last() != trust_file::on_broker(&observer).last() {
+    } else if observer.is_some() && chain.signed().last() != on_broker.last() {
         warnings
             .push(error!(FileMissing, "the broker lacks the last trust update; run `stoker fleet publish`"));
     }

@@ -7,6 +7,8 @@ fn keys_are_rotated_with_no_command_on_any_device_and_one_that_was_away_catches_
     let mut site = Site::under_root(&["", ""]);
     site.roll_out(1, "--wait");
     let first_message = site.broker.retained("desired");
+    site.fleet("pin cam-1 det");
+    until(|| document_in(&site.broker.retained("devices/cam-1/state"))["device_generation"] == 1);
     site.stop(1);
 
     site.grant("next", "release,rollout", "root");
@@ -26,13 +28,16 @@ fn keys_are_rotated_with_no_command_on_any_device_and_one_that_was_away_catches_
     // The broker loses everything, and a board comes out of its box with the first root key.
     site.broker.restart();
     site.operator.run("fleet publish --key next.key");
+    site.operator.run("release create model.onnx --name det --version 3 --key next.key --out www/3");
+    site.operator.run(&format!("fleet rollout www/3 --key next.key --url {}/3 --skip-checks", site.host.url));
     site.add_under_root("");
     (1..=2).for_each(|number| site.start(number));
-    site.await_live("111");
+    site.await_live("313");
     site.await_trust();
-    site.operator.run("release create model.onnx --name det --version 3 --key next.key --out www/3");
-    site.operator.run(&format!("fleet rollout www/3 --key next.key --url {}/3 --wait", site.host.url));
-    assert_eq!(site.live(), "333");
+    site.await_settled();
+    assert_eq!(site.devices[1].pids("build").len(), 1, "its pin has outlived the key that signed it");
+    site.operator.run("fleet unpin cam-1 det --key next.key");
+    site.await_live("333");
     assert_eq!(site.count("config_reloaded"), 0);
 
     // The old message holds the first update, and desired state from the key that it brought.
