@@ -8,6 +8,7 @@ pub mod base;
 #[macro_use]
 mod old_paths;
 
+pub mod advance;
 pub mod apps;
 pub mod builder;
 mod checks;

@@ -9,6 +9,7 @@ mod device;
 mod history;
 mod jobs;
 mod operator;
+mod rollouts;
 mod rules;
 
 use device::Device;

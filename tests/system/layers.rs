@@ -24,7 +24,7 @@ const LAYERS: [(&str, &[&str]); 6] = [
             "device",
         ],
     ),
-    ("decisions", &["decide", "judge", "diagnose"]),
+    ("decisions", &["advance", "decide", "judge", "diagnose"]),
     ("formats", &["config", "protocol", "records", "release", "runtime", "model"]),
     ("base", &["base"]),
 ];

@@ -60,6 +60,7 @@ pub enum Code {
     UnknownDevice,
     NoCanary,
     Halted,
+    Stalled,
     RequirementUnmet,
     NumberMissing,
     Unreachable,

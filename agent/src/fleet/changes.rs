@@ -1,8 +1,10 @@
 //! The ways in which commands change the fleet file. Nothing here touches the disk or the broker.
 
 use super::census::Census;
-use super::file::{Contents, Placement, Record, Step};
-use crate::base::{Digest, Error, Name, Result, text};
+use super::file::{Contents, Placement, Record, Step, unknown_model};
+use super::rollback::Rollback;
+use crate::advance::Time;
+use crate::base::{Digest, Name, Result, text};
 use crate::protocol::desired::{Rule, Target};
 use crate::protocol::orders::Order;
 use crate::protocol::selector::Selector;
@@ -15,13 +17,10 @@ fn keep_last<T>(items: &mut Vec<T>, count: usize) {
     items.drain(..items.len().saturating_sub(count));
 }
 
-fn unknown_model(model: &Name) -> Error {
-    error!(UnknownModel, "the fleet file has no model called {model}")
-}
-
 /// What one of the operator's short commands asks for a model.
 pub(crate) enum Change {
-    Rollback,
+    Rollback(Rollback),
+    Steer(Steering, Time),
     /// With no version, to the one that is live.
     Pin {
         device: Name,
@@ -35,13 +34,27 @@ pub(crate) enum Change {
     Order(Order, Vec<Name>),
 }
 
+/// What an operator can say to a rollout that is recorded.
+#[derive(Clone, Copy)]
+pub enum Steering {
+    Pause,
+    Resume,
+    Abort,
+    Promote { force: bool },
+}
+
 impl Change {
+    /// It must not wait for devices that may be absent.
+    pub(super) fn is_urgent(&self) -> bool {
+        matches!(self, Self::Rollback(_) | Self::Steer(Steering::Pause | Steering::Abort, _))
+    }
+
     /// Those whose own document it changes.
     pub(super) fn devices(&self) -> &[Name] {
         match self {
             Self::Pin { device, .. } | Self::Unpin { device } => std::slice::from_ref(device),
             Self::Order(_, devices) => devices,
-            Self::Rollback | Self::Remove(_) => &[],
+            Self::Rollback(_) | Self::Steer(..) | Self::Remove(_) => &[],
         }
     }
 
@@ -56,16 +69,8 @@ impl Change {
             );
         }
         Ok(match self {
-            Self::Rollback => {
-                file.roll_back(model)?;
-                let placement = file.all.placement(model);
-                match text::join(placement.targets().filter_map(|target| target.version.as_ref()), " and ")
-                    .as_str()
-                {
-                    "" => format!("{model} is withdrawn; a device with no earlier engine keeps it"),
-                    versions => format!("{model} goes back to version {versions}"),
-                }
-            }
+            Self::Rollback(rollback) => rollback.apply(model, file)?,
+            Self::Steer(steering, now) => file.steer(model, *steering, *now)?,
             Self::Pin { device, version } => {
                 let mut statuses = census.report_of(device).into_iter().flat_map(|report| &report.models);
                 let live = statuses.find(|status| status.name == *model).and_then(|status| status.release);
@@ -144,6 +149,82 @@ impl Contents {
         if select.is_everyone() { self.all.placement(model).rules } else { Vec::new() }
     }
 
+    /// Whether the release is the rule for the selected devices.
+    pub(crate) fn is_placed(&self, model: &Name, release: Digest, select: &Selector) -> bool {
+        let placement = self.all.placement(model);
+        let rule = placement.rules.iter().find(|rule| rule.select == *select);
+        let target = rule.map(|rule| &rule.target).or(placement.everyone.as_ref());
+        target.is_some_and(|target| target.release == Some(release))
+    }
+
+    /// The record that takes the rule's release to its devices: the one that is there, or a new one in its place.
+    pub fn begin_rollout(&mut self, model: &Name, rule: Rule) -> &mut Record {
+        let retries = rule.target.release.is_some_and(|release| self.readmit(model, release));
+        let resumed = self.rollouts.get(model).filter(|old| old.is_for(&rule) && old.step != Step::Withdrawn);
+        // Only a change to the desired state brings a new generation for the devices to report.
+        let generation = match resumed {
+            Some(old) if retries || old.target != rule.target => self.all.generation.saturating_add(1),
+            Some(old) if old.policy.is_none() => self.all.generation,
+            Some(old) => old.progress.generation,
+            None => {
+                self.settle_rollout(model);
+                self.all.generation.saturating_add(1)
+            }
+        };
+        let record = self
+            .rollouts
+            .entry(model.clone())
+            .or_insert_with(|| Record::new(rule.select, rule.target.clone()));
+        (record.target, record.progress.generation) = (rule.target, generation);
+        record
+    }
+
+    /// Takes the record that a step has come to.
+    pub fn record_step(&mut self, model: &Name, mut record: Record, commits: bool) {
+        let (rule, step) =
+            (Rule { select: record.select.clone(), target: record.target.clone() }, record.step);
+        let rolled_back = record.progress.rolled_back.clone();
+        // A builder that failed will do well with another's plan, so reports from before that plan no longer count.
+        if self.rollouts.get(model).is_some_and(|old| old.target != record.target) {
+            record.progress.generation = self.all.generation.saturating_add(1);
+        }
+        self.rollouts.insert(model.clone(), record);
+        if commits {
+            self.rollouts.remove(model);
+            self.place(model, [rule].into_iter().chain(rolled_back).collect());
+        } else if step == Step::Withdrawn {
+            self.withdraw_rollout(model);
+        }
+    }
+
+    /// Returns what it did, in words.
+    pub fn steer(&mut self, model: &Name, steering: Steering, now: Time) -> Result<String> {
+        let none =
+            || error!(UnknownModel, "no rollout of {model} is under way; `stoker fleet status` lists them");
+        let mut record = self.rollouts.get(model).ok_or_else(none)?.clone();
+        let subject = format!("the rollout of {model} {}", text::or_unknown(record.target.version.as_ref()));
+        let did = match steering {
+            Steering::Pause => record.pause().map(|()| "is paused, and reaches no further device"),
+            Steering::Promote { force } => {
+                record.promote(force, now).map(|()| "is promoted to its next step")
+            }
+            Steering::Abort => {
+                record.step = Step::Withdrawn;
+                Ok("is aborted, and the devices that took it go back")
+            }
+            Steering::Resume => record.refuse_without_policy().map(|()| {
+                if record.is_stopped() && record.target.release.is_some_and(|it| self.readmit(model, it)) {
+                    record.progress.generation = self.all.generation.saturating_add(1);
+                }
+                record.resume(now);
+                "goes on"
+            }),
+        };
+        let did = did.map_err(|error| error.about(&subject))?;
+        self.record_step(model, record, false);
+        Ok(format!("{subject} {did}"))
+    }
+
     /// Makes a release the rule for its devices, in place of its own rollout or any other.
     pub(crate) fn complete_rollout(&mut self, model: &Name, rule: Rule) {
         let is_own =
@@ -154,7 +235,8 @@ impl Contents {
         // Going back to the release before it withdraws the other, as a rollback would.
         let goes_back =
             self.all.models.get(model).is_some_and(|placed| placed.release == rule.target.release);
-        let abandoned = self.rollouts.get(model).filter(|_| goes_back).and_then(|other| other.target.release);
+        let abandoned = self.rollouts.get(model).filter(|other| goes_back && other.step != Step::Late);
+        let abandoned = abandoned.and_then(|other| other.target.release);
         self.settle_rollout(model);
         self.place(model, vec![rule]);
         self.withdraw(model, Vec::from_iter(abandoned));
@@ -162,13 +244,19 @@ impl Contents {
 
     /// Ends an unfinished rollout where it stands: the devices that it has reached keep their release.
     pub fn settle_rollout(&mut self, model: &Name) {
-        if let Some(rollout) = self.rollouts.remove(model) {
-            self.place(model, rollout.live_rules());
+        let Some(rollout) = self.rollouts.remove(model) else { return };
+        if rollout.step == Step::Late {
+            return self.record_step(model, rollout, true);
         }
+        // A rank, even one that leaves nobody out, marks a rule as what is left of an unfinished rollout.
+        let mut rules = rollout.live_rules();
+        rules.iter_mut().for_each(|rule| rule.select.up_to_rank = rule.select.up_to_rank.or(Some(u32::MAX)));
+        self.place(model, rules.into_iter().chain(rollout.progress.rolled_back).collect());
     }
 
     /// Rolling a release out again is the word that lets it back in where it failed, or was cancelled or withdrawn.
-    pub fn readmit(&mut self, model: &Name, release: Digest) {
+    /// Returns whether it had to.
+    pub fn readmit(&mut self, model: &Name, release: Digest) -> bool {
         let was_stopped = self
             .rollouts
             .get(model)
@@ -176,14 +264,16 @@ impl Contents {
         let was_cancelled = self.all.orders.get(model).is_some_and(|orders| {
             orders.releases.contains(&release) && orders.since(0).last() == Some(&Order::Cancel)
         });
-        if was_stopped || was_cancelled || self.all.withdrawn.contains(&release) {
+        let was_out = was_stopped || was_cancelled || self.all.withdrawn.contains(&release);
+        if was_out {
             self.all.withdrawn.retain(|withdrawn| *withdrawn != release);
             let generation = u64::from(self.all.generation) + 1;
             self.all.orders.entry(model.clone()).or_default().give(Order::Retry, vec![release], generation);
         }
+        was_out
     }
 
-    fn withdraw(&mut self, model: &Name, releases: Vec<Digest>) {
+    pub(super) fn withdraw(&mut self, model: &Name, releases: Vec<Digest>) {
         let still_placed = self.all.placement(model).releases();
         self.all.withdrawn.retain(|old| !releases.contains(old));
         self.all.withdrawn.extend(releases.into_iter().filter(|release| !still_placed.contains(release)));
@@ -197,24 +287,6 @@ impl Contents {
             let releases = Vec::from_iter(rollout.target.release);
             self.withdraw(model, releases);
         }
-    }
-
-    /// Undoes the unfinished rollout, or else the last change. One that withdrew itself counts too, so
-    /// that a rollback "to be safe" does not take the fleet further back.
-    pub fn roll_back(&mut self, model: &Name) -> Result<()> {
-        self.withdraw_rollout(model);
-        if self.rollouts.remove(model).is_some() {
-            return Ok(());
-        }
-        self.known_targets(model).next().ok_or_else(|| unknown_model(model))?;
-        let earlier = self.previous.get_mut(model).and_then(Vec::pop);
-        let earlier = earlier
-            .ok_or_else(|| error!(NoPreviousEngine, "the fleet file has nothing earlier for {model}"))?;
-        let releases = self.all.placement(model).releases();
-        self.previous.retain(|_, placements| !placements.is_empty());
-        self.all.set_placement(model, earlier);
-        self.withdraw(model, releases);
-        Ok(())
     }
 
     pub fn remove_model(&mut self, model: &Name, select: Selector) {

@@ -25,6 +25,8 @@ const LARGEST_LEAD: u64 = 10_000;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Extent {
     Changed,
+    /// And those that the broker no longer has.
+    Lost,
     /// The unchanged documents too, and anew those that another key signed.
     Everything,
     /// And above whatever another fleet file has published.
@@ -125,8 +127,7 @@ pub(crate) fn apply(
     change: &Change,
     skip_checks: bool,
 ) -> Result<Applied> {
-    // A rollback is urgent, and never waits for devices that may be absent.
-    let observe = if matches!(change, Change::Rollback) { Observer::open_at_once } else { Observer::open };
+    let observe = if change.is_urgent() { Observer::open_at_once } else { Observer::open };
     let (mut editor, devices) = (Editor::open_with(config, key, observe)?, change.devices());
     if !skip_checks {
         editor.check_trust(&[], |_, report| devices.is_empty() || devices.contains(&report.device))?;
@@ -218,6 +219,13 @@ impl<'a> Editor<'a> {
         }
     }
 
+    /// Whether the broker was last heard to have the document that `file` last published.
+    pub(super) fn is_on_broker(&self, device: Option<&Name>, file: &Contents) -> bool {
+        let payload = self.observer.desired.get(&topics::desired(&file.fleet, device));
+        let held = payload.and_then(|payload| envelope::unseal(payload).ok()).map(|signed| signed.id());
+        held == file.section(device).and_then(|section| section.published)
+    }
+
     pub fn change<T>(&mut self, change: impl FnOnce(&mut Contents) -> Result<T>) -> Result<T> {
         self.change_and_publish(Extent::Changed, |contents, _| change(contents)).map(|(outcome, _)| outcome)
     }
@@ -231,21 +239,29 @@ impl<'a> Editor<'a> {
         let mut file = FleetFile::read_to_change(self.config)?;
         let outcome = change(&mut file.contents, &self.observer.census)?;
         file.contents.remember(&self.observer.census);
+        let fleet = &self.config.mqtt.fleet;
+        if extent == Extent::Lost {
+            let published = file.contents.devices.iter().filter(|(_, section)| section.published.is_some());
+            let topics: Vec<_> = published.map(|(id, _)| topics::desired(fleet, Some(id))).collect();
+            topics.iter().for_each(|topic| drop(self.observer.desired.remove(topic)));
+            self.observer.sweep(&topics)?;
+        }
         let is_due = |device: &Option<Name>| {
             let is_changed = |desired| {
                 Some(id_of(&desired))
                     != file.contents.section(device.as_ref()).and_then(|section| section.published)
             };
-            // The fleet's own topic is always watched, so its loss is always mended.
-            let is_lost = device.is_none() && !self.observer.holds_desired_state();
-            file.contents
-                .desired(device.as_ref())
-                .is_some_and(|desired| extent != Extent::Changed || is_lost || is_changed(desired))
+            let is_sent_again = || match extent {
+                // The fleet's own topic is always watched, so its loss is always mended.
+                Extent::Changed => device.is_none() && !self.observer.holds_desired_state(),
+                Extent::Lost => !self.is_on_broker(device.as_ref(), &file.contents),
+                Extent::Everything | Extent::Overruling => true,
+            };
+            file.contents.desired(device.as_ref()).is_some_and(|it| is_sent_again() || is_changed(it))
         };
         // Pins go first, so that no device starts on what its pin rules out.
         let due: Vec<_> =
             file.contents.devices.keys().cloned().map(Some).chain([None]).filter(is_due).collect();
-        let fleet = &self.config.mqtt.fleet;
         let own_topics = |sections: &[Option<Name>]| -> Vec<_> {
             sections.iter().flatten().map(|device| topics::desired(fleet, Some(device))).collect()
         };

@@ -2,9 +2,9 @@
 
 pub mod census;
 pub mod changes;
+pub(crate) mod controller;
 pub mod editor;
 pub(crate) mod enrolment;
-pub mod failure;
 pub mod file;
 pub mod forecast;
 pub mod observer;
@@ -13,11 +13,10 @@ pub mod overview;
 pub mod page;
 pub(crate) mod pull;
 pub(crate) mod questions;
-pub mod requirement;
+pub(crate) mod rollback;
 pub mod rollout;
 mod roster;
 pub mod serve;
-mod standing;
 pub(crate) mod trust;
 mod trust_file;
 

@@ -1,9 +1,10 @@
 //! A census summed up: by class and version, by rollout, and by cause of failure.
 
 use super::census::{self, Census};
-pub use super::failure::{Failure, by_cause};
 use super::file::{Contents, Step};
-use super::standing::Standing;
+pub use crate::advance::failure::{Failure, by_cause};
+use crate::advance::standing::Standing;
+use crate::advance::{Phase, Record, Time};
 use crate::base::{Code, Error, Name};
 use crate::judge::median;
 use crate::protocol::desired::Target;
@@ -78,6 +79,14 @@ pub struct Progress<'a> {
     /// `None` once it is published in full.
     pub step: Option<Step>,
     pub percent: Option<u8>,
+    /// How far that step has come, unless the rollout is stopped.
+    pub phase: Option<Phase>,
+    pub paused: bool,
+    pub soak_ends: Option<Time>,
+    /// How many devices missed their wave, and have not been let in since.
+    pub late: usize,
+    #[serde(skip)]
+    pub record: Option<&'a Record>,
     /// Devices stop before the switch, and are done there.
     pub staged: bool,
     pub canaries: &'a [Name],
@@ -189,6 +198,9 @@ fn rollouts<'a>(census: &Census, file: &'a Contents) -> Vec<Progress<'a>> {
             // A rollout counts all that it is heading for, not only those that it has reached.
             let heading = record
                 .filter(|record| file.selects(&record.select, &candidate, None))
+                .filter(|it| {
+                    !it.progress.rolled_back.iter().any(|it| file.selects(&it.select, &candidate, None))
+                })
                 .map(|record| &record.target);
             let target = heading.or_else(|| desired.as_ref()?.target_for(model, &candidate));
             let Some(target @ &Target { release: Some(release), .. }) = target else { continue };
@@ -198,6 +210,11 @@ fn rollouts<'a>(census: &Census, file: &'a Contents) -> Vec<Progress<'a>> {
                 version: target.version.clone(),
                 step: own.map(|record| record.step),
                 percent: own.and_then(|record| record.percent),
+                phase: own.filter(|record| record.is_moving()).map(|record| record.progress.phase),
+                paused: own.is_some_and(|record| record.is_moving() && record.progress.paused),
+                soak_ends: own.and_then(Record::soak_ends),
+                late: own.filter(|record| record.is_moving()).map_or(0, |record| record.progress.late.len()),
+                record: own,
                 staged: target.stage,
                 canaries: own.map_or(&[], |record| &record.canaries),
                 counts: Counts::default(),
@@ -272,7 +289,7 @@ impl<'a> Overview<'a> {
 
 impl Progress<'_> {
     pub fn stage(&self) -> String {
-        let stage = self.step.map_or("published".into(), |step| step.describe(self.percent));
+        let stage = self.record.map_or("published".into(), Record::describe);
         stage + if self.staged { ", staged" } else { "" }
     }
 

@@ -1,6 +1,6 @@
 //! Answers requests for chunks of releases, for devices that reach nothing but the broker.
 
-use crate::base::{Digest, Name, Result, durable};
+use crate::base::{Digest, Name, Result, durable, lock};
 use crate::config::Mqtt;
 use crate::mqtt::link::LinkEvent;
 use crate::mqtt::operator_link::OperatorLink;
@@ -8,8 +8,9 @@ use crate::protocol::chunks::ChunkRequest;
 use crate::protocol::topics;
 use crate::protocol::topics::Leaf;
 use crate::release::folder::{self, Folder};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 const RESCAN_EVERY: Duration = Duration::from_secs(1);
@@ -41,11 +42,32 @@ fn is_served(path: &str) -> bool {
         })
 }
 
+/// The folders that a server searches, to which another thread may add.
+#[derive(Clone, Default)]
+pub struct Roots(Arc<Mutex<BTreeSet<PathBuf>>>);
+
+impl Roots {
+    pub fn add(&self, root: PathBuf) {
+        lock(&self.0).insert(root);
+    }
+
+    fn releases(&self) -> BTreeMap<Digest, PathBuf> {
+        let roots = Vec::from_iter(lock(&self.0).iter().cloned());
+        find_releases(&roots)
+    }
+}
+
+impl FromIterator<PathBuf> for Roots {
+    fn from_iter<I: IntoIterator<Item = PathBuf>>(roots: I) -> Self {
+        Self(Arc::new(Mutex::new(roots.into_iter().collect())))
+    }
+}
+
 /// What `fleet serve` runs.
 pub struct Server {
     link: OperatorLink,
     fleet: Name,
-    roots: Vec<PathBuf>,
+    roots: Roots,
     releases: BTreeMap<Digest, PathBuf>,
     scanned_at: Instant,
 }
@@ -68,8 +90,14 @@ impl Server {
             }));
         }
         unreadable.iter().for_each(|error| tracing::warn!("not served: {error}"));
-        let link = OperatorLink::open(settings, vec![topics::of_all_devices(&settings.fleet, Leaf::Fetch)])?;
         tracing::info!("serving {} release(s) to the fleet {}", releases.len(), settings.fleet);
+        Self::of_roots(settings, roots.into_iter().collect())
+    }
+
+    /// The folders may hold no release yet.
+    pub fn of_roots(settings: &Mqtt, roots: Roots) -> Result<Self> {
+        let link = OperatorLink::open(settings, vec![topics::of_all_devices(&settings.fleet, Leaf::Fetch)])?;
+        let releases = roots.releases();
         Ok(Self { link, fleet: settings.fleet.clone(), roots, releases, scanned_at: Instant::now() })
     }
 
@@ -89,7 +117,7 @@ impl Server {
         let (device, _) = topics::split(topic)?;
         let request = ChunkRequest::from_message(payload)?;
         if !self.releases.contains_key(&request.release) && self.scanned_at.elapsed() > RESCAN_EVERY {
-            (self.releases, self.scanned_at) = (find_releases(&self.roots), Instant::now());
+            (self.releases, self.scanned_at) = (self.roots.releases(), Instant::now());
         }
         // Another server may have the releases that this one lacks.
         let folder = self.releases.get(&request.release)?;

@@ -1,6 +1,7 @@
 //! An operator, a broker and daemons.
 
 mod census;
+mod controller;
 mod desired;
 mod diagnosis;
 mod file;
@@ -13,6 +14,7 @@ mod protocol;
 mod refusals;
 mod rollouts;
 mod schema;
+mod steering;
 mod trust;
 mod versions;
 mod views;

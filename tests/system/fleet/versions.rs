@@ -144,10 +144,10 @@ fn a_fleet_file_of_a_newer_stoker_is_refused_and_left_as_it_is() {
     let site = Site::empty();
     let (rollout, enroll) = (site.rollout_line(1, ""), format!("fleet enroll cam --fingerprint {:032}", 0));
     for rest in ["fleet = 'default'\n", "[all]\nroles = ['ci']\n"] {
-        site.operator.write("fleet.toml", format!("format = 2\n{rest}"));
+        site.operator.write("fleet.toml", format!("format = 3\n{rest}"));
         for line in [&rollout, &enroll, "fleet status", "fleet forget cam", "fleet publish --key ops.key"] {
             assert_has(site.operator.refuses(line, "newer_format"), "upgrade Stoker");
         }
-        assert_eq!(read(site.operator.path("fleet.toml")), format!("format = 2\n{rest}"));
+        assert_eq!(read(site.operator.path("fleet.toml")), format!("format = 3\n{rest}"));
     }
 }

@@ -1,8 +1,8 @@
 //! The `fleet` commands and their flags. The comments are the `--help` text.
 
-use crate::base::{Name, Result};
+use crate::base::{Name, Result, Span};
 use crate::config::parse_label;
-use crate::fleet::rollout::Options;
+use crate::fleet::{controller::Setup, rollout::Options};
 use crate::protocol::selector::Selector;
 use crate::release::keys::Fingerprint;
 use clap::{Args, Subcommand};
@@ -12,6 +12,26 @@ use std::path::PathBuf;
 pub enum Fleet {
     /// Take a release to the fleet; the same command resumes an interrupted rollout
     Rollout(Box<Rollout>),
+    /// Do all that is due in the recorded rollouts, and exit; for cron or CI
+    Advance(Advance),
+    /// Move every rollout on, serve releases and mend the broker, until stopped
+    Controller(Advance),
+    /// Wait until a rollout has ended; fail unless it is complete
+    Wait(Wait),
+    /// Keep a rollout from reaching further devices
+    Pause(Steer),
+    /// Let a paused, halted or withdrawn rollout go on
+    Resume(Steer),
+    /// Withdraw a rollout's release; the devices that took it go back
+    Abort(Steer),
+    /// Give a rollout its approval, or end its soak
+    Promote {
+        #[command(flatten)]
+        args: Steer,
+        /// Do not wait for the step's devices or their numbers either
+        #[arg(long)]
+        force: bool,
+    },
     /// Show what runs where, the rollouts, and failures by cause
     Status {
         /// Keep showing it as it changes
@@ -44,12 +64,7 @@ pub enum Fleet {
         key: PathBuf,
     },
     /// Undo the rollout that is under way, or else the last one
-    Rollback {
-        /// The model's name
-        model: Name,
-        #[command(flatten)]
-        key: Key,
-    },
+    Rollback(Rollback),
     /// Keep a device on one version, whatever is rolled out
     Pin {
         /// The device's id, as `fleet status` lists it
@@ -156,6 +171,54 @@ pub struct Order {
 }
 
 #[derive(Args)]
+pub struct Steer {
+    /// The model's name
+    pub model: Name,
+    #[command(flatten)]
+    pub key: Key,
+}
+
+#[derive(Args)]
+pub struct Advance {
+    #[command(flatten)]
+    pub key: Key,
+    #[command(flatten)]
+    pub setup: Setup,
+}
+
+#[derive(Args)]
+pub struct Wait {
+    /// The model's name
+    pub model: Name,
+    /// Fail unless it is this version's rollout [default: the latest]
+    #[arg(long)]
+    pub version: Option<Name>,
+    /// Give up after this long, which does not stop the rollout [default: never]
+    #[arg(long, value_name = "TIME")]
+    pub timeout: Option<Span>,
+}
+
+#[derive(Args)]
+pub struct Rollback {
+    /// The model's name
+    pub model: Name,
+    /// Go back to this version, so that running the command again changes nothing
+    #[arg(long, value_name = "VERSION")]
+    pub to: Option<Name>,
+    /// Say which devices would go back to what, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// The operator's secret key
+    #[arg(long, value_name = "FILE", env = "STOKER_KEY", required_unless_present = "dry_run")]
+    pub key: Option<PathBuf>,
+    /// Publish even if no device trusts the key
+    #[arg(long)]
+    pub skip_checks: bool,
+    #[command(flatten)]
+    pub select: Select,
+}
+
+#[derive(Args)]
 #[command(next_help_heading = "Which devices (default: all)")]
 pub struct Select {
     /// Only devices with this label; with several, all of them
@@ -192,7 +255,7 @@ pub struct Rollout {
     #[arg(long)]
     pub dry_run: bool,
     /// Pin this device to the release, until `fleet unpin`
-    #[arg(long, value_name = "ID", conflicts_with_all = ["label", "class", "id", "builders", "canaries", "named_canaries", "waves", "wait", "serve"])]
+    #[arg(long, value_name = "ID", conflicts_with_all = ["label", "class", "id", "builders", "canaries", "named_canaries", "waves", "wait", "serve", "detach", "approve", "require", "min_done", "hold_late", "notify"])]
     pub device: Option<Name>,
 
     #[command(flatten)]

@@ -5,12 +5,14 @@ mod pull;
 mod questions;
 mod rollout;
 mod status;
+mod steering;
 mod trust;
 
 use super::{Context, Output, operator::signing_key};
 use crate::base::{Name, Result};
+use crate::fleet::changes::{Change, Steering};
 use crate::fleet::editor::{self, Extent};
-use crate::fleet::{changes::Change, enrolment, overrides, serve::Server};
+use crate::fleet::{enrolment, overrides, serve::Server};
 use crate::protocol::orders::Order;
 use args::{Fleet, Key};
 use serde_json::json;
@@ -28,7 +30,14 @@ pub fn fleet(context: &Context, command: Fleet) -> Result<Output> {
         Fleet::Classes => status::classes(config),
         Fleet::Why { device, model, key } => questions::why(config, &device, model.as_ref(), key.as_deref()),
         Fleet::Logs { device, model, key } => questions::logs(config, &device, &model, &key),
-        Fleet::Rollback { model, key } => change(model, key, Change::Rollback),
+        Fleet::Advance(args) => steering::advance(context, args),
+        Fleet::Controller(args) => steering::controller(config, args),
+        Fleet::Wait(args) => steering::wait(context, args),
+        Fleet::Pause(args) => steering::steer(config, args, Steering::Pause),
+        Fleet::Resume(args) => steering::steer(config, args, Steering::Resume),
+        Fleet::Abort(args) => steering::steer(config, args, Steering::Abort),
+        Fleet::Promote { args, force } => steering::steer(config, args, Steering::Promote { force }),
+        Fleet::Rollback(args) => steering::rollback(config, args),
         Fleet::Pin { device, model, version, key } => change(model, key, Change::Pin { device, version }),
         Fleet::Unpin { device, model, key } => change(model, key, Change::Unpin { device }),
         Fleet::Remove { model, select, key } => change(model, key, Change::Remove(select.to_selector()?)),

@@ -2,20 +2,20 @@
 
 use super::args;
 use super::status::{describe_failures, describe_warnings};
+use crate::advance::Milestone;
 use crate::base::{Bytes, Name, Result, text};
 use crate::cli::output::{or_dash, printable, table};
 use crate::cli::{Context, Output, follow::Display, operator::signing_key};
 use crate::fleet::editor::Editor;
 use crate::fleet::forecast::{Forecast, Release, Verdict};
-use crate::fleet::rollout::{DryRun, Ending, Event, Group, Options, Outcome, Rollout};
+use crate::fleet::rollout::{DryRun, Ending, Event, Options, Outcome, Rollout, stoppage};
 use crate::protocol::{desired::Rule, selector::Selector};
 use crate::release::folder::Folder;
+use std::time::Instant;
 
 pub fn rollout(context: &Context, args: args::Rollout) -> Result<Output> {
     let (config, mut options) = (&*context.config, args.options);
-    if options.soak.0 > 0 && !options.has_canaries() && options.waves.is_empty() {
-        fail!(BadArguments, "--soak is the time between steps, so it needs --canaries or --waves");
-    }
+    options.check()?;
     options.select = args.select.to_selector()?;
     if let Some(device) = &args.device {
         (options.select, options.no_builders) = (Selector::of_ids([device.clone()]), true);
@@ -28,15 +28,12 @@ pub fn rollout(context: &Context, args: args::Rollout) -> Result<Output> {
     let key = signing_key(&key)?;
     let editor = Editor::open(config, &key)?;
     let release = Release::read(folder, &editor.keys)?;
-    let (mut display, started) = (Display::new(context), std::time::Instant::now());
+    let (mut display, started) = (Display::new(context), Instant::now());
     let mut show = |event: Event| {
         let message = printable(&describe_event(&event));
-        // A log gets the counts twice a minute, and not once for each device.
-        let topic = match event {
-            Event::Counted { group, .. } => format!("{} {}", title(group), started.elapsed().as_secs() / 30),
-            _ => message.clone(),
-        };
-        display.show(&topic, &message, None)
+        if !matches!(event, Event::Reached { .. }) {
+            display.show(&topic(&event, &message, started), &message, None)
+        }
     };
     let rollout = Rollout::new(editor, release, &options, &mut show);
     let outcome = match &args.device {
@@ -46,24 +43,34 @@ pub fn rollout(context: &Context, args: args::Rollout) -> Result<Output> {
     Ok(Output::new(&outcome, describe(&outcome, &options))?.failing(outcome.error))
 }
 
-fn title(group: Group) -> String {
-    match group {
-        Group::Canaries => "canaries".into(),
-        Group::Wave { percent } => format!("wave {percent}%"),
+/// A log gets a new line when this changes, so it gets the counts twice a minute and not once for each device.
+pub(super) fn topic(event: &Event, message: &str, started: Instant) -> String {
+    match event {
+        Event::Counted { group, .. } => format!("{group} {}", started.elapsed().as_secs() / 30),
+        _ => message.into(),
     }
 }
 
-fn describe_event(event: &Event) -> String {
+pub(super) fn describe_event(event: &Event) -> String {
     match event {
         Event::BrokerAway(error) => format!("waiting for {error}"),
-        Event::Building { builders } => format!("building on {}", text::join(builders, ", ")),
+        Event::Warning(error) => error.to_string(),
         Event::FetchingPlan { builder } => format!("fetching the plan from {builder}"),
         Event::SignedPlan { builder, class } => format!("signed the plan of {builder} for {class}"),
-        Event::NoBuilder { class, cause } => format!("each device of {class} builds for itself: {cause}"),
-        Event::Counted { group, devices, done, failed, offline } => {
-            format!("{}: {done} of {devices} done, {failed} failed, {offline} offline", title(*group))
+        Event::NoBuilder { class, cause } => {
+            format!("each device of {class} builds for itself: {}", text::or_unknown(*cause))
         }
-        Event::Soaking { group, time } => format!("{}: soaking for {time}", title(*group)),
+        Event::Counted { group, devices, done, failed, offline } => {
+            format!("{}: {done} of {devices} done, {failed} failed, {offline} offline", group.title())
+        }
+        Event::Soaking { group, time } => format!("{}: soaking for {time}", group.title()),
+        Event::Waiting(reason) => reason.to_string(),
+        Event::Reached { model, record, milestone } => match milestone {
+            Milestone::AwaitsApproval(group) => format!("{}: passed, and awaiting approval", group.title()),
+            Milestone::Overdue => record.describe(),
+            Milestone::Halted | Milestone::Withdrawn => stoppage(model, record).1.message,
+            Milestone::Complete => "complete".into(),
+        },
     }
 }
 
@@ -90,12 +97,18 @@ fn describe(outcome: &Outcome, options: &Options) -> String {
         Ending::Published => {
             format!("published {name} {version} to {} as generation {generation}\n", options.select)
         }
+        Ending::Detached => format!(
+            "recorded the rollout of {name} {version}; `stoker fleet advance` or `stoker fleet controller` moves it on\n"
+        ),
         Ending::Withdrawn => {
             format!("{name} {version} is withdrawn, and the devices that tried it go back\n")
         }
         Ending::Complete if outcome.staged => format!("{name} {version} is staged: {done} ready, {rest}\n"),
         ending => format!("{name} {version} is {ending}: {done} done, {rest}\n"),
     };
+    if outcome.outcome == Ending::Complete && !outcome.offline.is_empty() {
+        text += "`stoker fleet advance` or `stoker fleet controller` keeps the late devices under the same policy.\n";
+    }
     if outcome.staged && outcome.error.is_none() {
         text += "Devices stop before the switch; the same command without --stage makes it.\n";
     }

@@ -1,5 +1,6 @@
 //! `fleet status` and `fleet classes`.
 
+use crate::advance::failure::Failure;
 use crate::base::{Error, Name, Result, durable, text};
 use crate::cli::output::{self, or_dash, table};
 use crate::cli::{Context, Output};
@@ -7,7 +8,7 @@ use crate::config::Config;
 use crate::fleet::file::{FleetFile, follow_links};
 use crate::fleet::observer::Observer;
 use crate::fleet::overview::{ClassSummary, Counts, Device, Overview, Progress};
-use crate::fleet::{editor, failure::Failure, page};
+use crate::fleet::{editor, page, rollout::leases};
 use crate::protocol::status::State;
 use serde_json::json;
 use std::io::{IsTerminal, Write};
@@ -26,7 +27,9 @@ pub fn status(context: &Context, watch: bool, html: Option<&Path>) -> Result<Out
     let (mut observer, mut shown) = (Observer::open(&config.mqtt, &file)?, String::new());
     let (html, mut unreadable) = (html.filter(|_| !to_stdout).map(follow_links).transpose()?, None);
     loop {
-        let warnings = unreadable.into_iter().chain(editor::warnings(config, &observer, &file)?).collect();
+        let of_file =
+            editor::warnings(config, &observer, &file)?.into_iter().chain(leases::warnings(config, &file));
+        let warnings = unreadable.into_iter().chain(of_file).collect();
         let overview = Overview::of(&observer.census, &file, warnings);
         if to_stdout {
             return Output::new(json!({}), page::render(&overview, false));

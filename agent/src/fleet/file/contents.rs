@@ -1,6 +1,6 @@
 //! What the fleet file holds, and the desired state that follows from it.
 
-use super::record::Record;
+use crate::advance::Record;
 use crate::base::{Digest, Name};
 use crate::protocol::desired::{Desired, Rule, Target};
 use crate::protocol::{orders::Orders, selector::Labels};
@@ -74,6 +74,12 @@ impl Placement {
         self.everyone.iter().chain(self.rules.iter().map(|rule| &rule.target))
     }
 
+    /// Newest first, without what is left of rollouts that did not finish.
+    pub(crate) fn rolled_out(&self) -> impl Iterator<Item = &Target> {
+        let finished = self.rules.iter().rev().filter(|rule| rule.select.up_to_rank.is_none());
+        finished.map(|rule| &rule.target).chain(&self.everyone)
+    }
+
     pub fn releases(&self) -> Vec<Digest> {
         self.targets().filter_map(|target| target.release).collect()
     }
@@ -137,6 +143,12 @@ impl Contents {
     /// 0.1.0 cannot read such a file.
     pub fn has_labels(&self) -> bool {
         self.devices.values().any(|section| !section.labels.is_empty())
+    }
+
+    /// The oldest that says what the file means.
+    pub(super) fn oldest_format(&self) -> i64 {
+        let is_new = |it: &Record| it.policy.is_some() || !it.progress.rolled_back.is_empty();
+        if self.has_labels() || self.rollouts.values().any(is_new) { 2 } else { 1 }
     }
 
     pub fn is_pinned(&self, device: &Name, model: &Name) -> bool {

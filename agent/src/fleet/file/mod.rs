@@ -3,22 +3,22 @@
 mod contents;
 mod encoding;
 mod labels;
-mod record;
 mod rewrite;
 
+pub use crate::advance::{Record, Step};
 pub use contents::{Contents, Placement, Section};
-pub use record::{Record, Step};
 
-use crate::base::{AtPath, Bytes, Code, Result, document, durable, text};
+use crate::base::{AtPath, Bytes, Code, Error, Name, Result, document, durable, text};
 use crate::config::{
     Config,
     load::{parse_toml, read_toml},
 };
 use encoding::Style;
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-const FORMAT: i64 = 1;
+const FORMAT: i64 = 2;
 const SIZE_LIMIT: u64 = 4 * document::SIZE_LIMIT;
 const HEADING: &str =
     "# What should run where. `stoker fleet` updates and publishes this file; keep it in git.\n";
@@ -33,6 +33,14 @@ pub struct FleetFile {
     text: String,
     style: Style,
     _lock: Option<File>,
+}
+
+/// Differs once the file was changed, and is cheaper than reading it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Stamp {
+    inode: u64,
+    size: u64,
+    changed: (i64, i64),
 }
 
 /// Where `path` leads. A file may be new, but a link that leads nowhere is a mistake or a missing mount.
@@ -52,6 +60,10 @@ pub(crate) fn follow_links(path: &Path) -> Result<PathBuf> {
     }
 }
 
+pub(super) fn unknown_model(model: &Name) -> Error {
+    error!(UnknownModel, "the fleet file has no model called {model}")
+}
+
 fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
     path.try_exists().at(path)?.then(|| text::read_bytes(path, SIZE_LIMIT)).transpose()
 }
@@ -63,7 +75,7 @@ fn parse(text: &str) -> Result<Contents> {
         format: i64,
     }
     match parse_toml::<Head>(text)?.format {
-        FORMAT => parse_toml(text),
+        1..=FORMAT => parse_toml(text),
         format if format > FORMAT => fail!(NewerFormat, "it has format {format}; upgrade Stoker to read it"),
         _ => fail!(BadConfig, "it states no known format"),
     }
@@ -72,6 +84,15 @@ fn parse(text: &str) -> Result<Contents> {
 impl FleetFile {
     pub(super) fn path(config: &Config) -> Result<PathBuf> {
         follow_links(config.fleet_file.as_deref().unwrap_or(Path::new("fleet.toml")))
+    }
+
+    pub(crate) fn stamp(config: &Config) -> Result<Stamp> {
+        let path = Self::path(config)?;
+        match path.metadata().at(&path) {
+            Ok(it) => Ok(Stamp { inode: it.ino(), size: it.size(), changed: (it.ctime(), it.ctime_nsec()) }),
+            Err(error) if error.code == Code::FileMissing => Ok(Stamp::default()),
+            Err(error) => Err(error),
+        }
     }
 
     /// A file that does not exist is an empty one.
@@ -83,7 +104,7 @@ impl FleetFile {
             Some(bytes) => {
                 (Style::of(bytes, &text::read_exactly(path, SIZE_LIMIT)?), read_toml(path, SIZE_LIMIT)?)
             }
-            None => (Style::of(&[], ""), format!("{HEADING}format = {FORMAT}\nfleet = \"{fleet}\"\n")),
+            None => (Style::of(&[], ""), format!("{HEADING}format = 1\nfleet = \"{fleet}\"\n")),
         };
         let contents = parse(&text).at(path)?;
         if contents.fleet != *fleet {
@@ -104,6 +125,7 @@ impl FleetFile {
     }
 
     pub fn save(&mut self) -> Result<()> {
+        self.contents.format = self.contents.oldest_format();
         let text = rewrite::keeping_comments(&self.text, &self.contents).at(&self.path)?;
         if text == self.text {
             return Ok(());

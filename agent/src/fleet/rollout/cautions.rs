@@ -43,11 +43,9 @@ pub fn cautions(
         let devices = text::excerpt(&text::join(devices, ", "));
         error!(NewerFormat, "too old for this release, and so keeping what they have: {devices} ({cause})")
     }));
-    if let Some(other) = file
-        .rollouts
-        .get(model)
-        .filter(|other| other.target.release != Some(release.id) && other.step != Step::Withdrawn)
-    {
+    if let Some(other) = file.rollouts.get(model).filter(|other| {
+        other.target.release != Some(release.id) && !matches!(other.step, Step::Withdrawn | Step::Late)
+    }) {
         let (version, state) =
             (text::or_unknown(other.target.version.as_ref()), other.step.describe(other.percent));
         cautions.push(error!(Cancelled, "this ends the rollout of {model} {version} ({state})"));

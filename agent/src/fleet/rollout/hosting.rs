@@ -65,22 +65,32 @@ impl Hosting {
     /// Uploads first, since that may be what writes the list of links.
     pub fn target(&self, release: &Release, stage: bool) -> Result<Target> {
         self.urls.iter().try_for_each(|url| parse_url(url).map(drop))?;
+        let target = Target {
+            version: Some(release.manifest.version.clone()),
+            release: Some(release.id),
+            stage,
+            urls: self.urls.iter().map(|url| url.trim().into()).collect(),
+            ..Target::default()
+        };
+        self.renew(release, target)
+    }
+
+    /// Uploads the release as it is now, and gives `target` its supplements and any new links.
+    pub(super) fn renew(&self, release: &Release, target: Target) -> Result<Target> {
         if let Some(upload) = &self.upload {
+            let mut command = upload.command();
+            command.env("STOKER_RELEASE", &release.folder.0).env("STOKER_MODEL", &*release.manifest.name);
             let ran =
-                upload.command().env("STOKER_RELEASE", &release.folder.0).stdout(std::io::stderr()).status();
+                command.env("STOKER_VERSION", &*release.manifest.version).stdout(std::io::stderr()).status();
             let status = ran.map_err(|cause| error!(HookFailed, "cannot run {}: {cause}", upload.program))?;
             if !status.success() {
                 fail!(HookFailed, "{} ended with {status}", upload.program);
             }
         }
         Ok(Target {
-            version: Some(release.manifest.version.clone()),
-            release: Some(release.id),
-            stage,
-            urls: self.urls.iter().map(|url| url.trim().into()).collect(),
             supplements: release.supplements.keys().copied().collect(),
-            files: self.file_urls.as_deref().map(read_file_urls).transpose()?.unwrap_or_default(),
-            ..Target::default()
+            files: self.file_urls.as_deref().map(read_file_urls).transpose()?.unwrap_or(target.files),
+            ..target
         })
     }
 }

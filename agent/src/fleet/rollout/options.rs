@@ -1,14 +1,15 @@
 //! What an operator asks of a rollout.
 
 use super::hosting::Hosting;
-use super::tally::Allowance;
+use super::notifier::Recipients;
+use crate::advance::requirement::Requirement;
+use crate::advance::{Allowance, Group, Policy, parse_wave};
 use crate::base::{Name, Result, Span};
 use crate::protocol::selector::Selector;
+use std::collections::BTreeSet;
 
-fn percent(text: &str) -> Result<u8> {
-    let number = text.trim().trim_end_matches('%').parse().ok().filter(|percent| (1..=100).contains(percent));
-    number.ok_or_else(|| error!(BadArguments, "a wave is a whole percentage from 1 to 100"))
-}
+/// Nobody reads the summary of a detached rollout, so it is not complete until most devices are done.
+const DETACHED_MIN_DONE: Allowance = Allowance::Percent(51.0);
 
 /// A rollout's devices, files and steps. The comments are the `--help` text.
 #[derive(clap::Args)]
@@ -42,7 +43,7 @@ pub struct Options {
     #[arg(long, value_name = "CLASS", help_heading = "Steps")]
     pub no_canary_for: Vec<String>,
     /// Shares of the fleet to reach in turn, such as 10,50; the rest follows
-    #[arg(long, value_name = "PERCENT", value_delimiter = ',', value_parser = percent, help_heading = "Steps")]
+    #[arg(long, value_name = "PERCENT", value_delimiter = ',', value_parser = parse_wave, help_heading = "Steps")]
     pub waves: Vec<u8>,
     /// How long the canaries, and each wave, must stay well before the next
     #[arg(long, value_name = "TIME", default_value = "0s", help_heading = "Steps")]
@@ -56,6 +57,23 @@ pub struct Options {
     /// Wait for the devices that are online, even with no canaries or waves
     #[arg(long, help_heading = "Steps")]
     pub wait: bool,
+    /// Record the rollout and return; `fleet advance` or `fleet controller` moves it on
+    #[arg(long, conflicts_with_all = ["serve", "notify"], help_heading = "Steps")]
+    pub detach: bool,
+    /// Wait for `fleet promote` after these steps, such as canaries,50 [default: after the first]
+    #[arg(long, value_name = "STEPS", num_args = 0..=1, value_delimiter = ',', help_heading = "Steps")]
+    pub approve: Option<Vec<Group>>,
+    /// What the apps' numbers must come to, such as 'fps>=28' or 'detections>=0.8*before'; can be repeated
+    #[arg(long, value_name = "BOUND", conflicts_with = "stage", help_heading = "Steps")]
+    pub require: Vec<Requirement>,
+    /// It is complete only once this many of its devices are done, late ones counted [default with --detach: 51%]
+    #[arg(long, value_name = "N|N%", help_heading = "Steps")]
+    pub min_done: Option<Allowance>,
+    /// Devices that miss their wave do not switch until the rollout lets them in; --detach implies it
+    #[arg(long, help_heading = "Steps")]
+    pub hold_late: bool,
+    #[command(flatten)]
+    pub recipients: Recipients,
 }
 
 impl Options {
@@ -68,6 +86,66 @@ impl Options {
     }
 
     pub(super) fn is_watched(&self) -> bool {
-        self.has_canaries() || self.wait || self.hosting.serve || !self.waves.is_empty()
+        let has_gate = !self.require.is_empty() || self.min_done.is_some() || self.hold_late;
+        self.has_canaries()
+            || self.wait
+            || self.detach
+            || self.hosting.serve
+            || !self.waves.is_empty()
+            || has_gate
+    }
+
+    /// Refuses flags that would do nothing.
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.soak.0 > 0 && !self.has_canaries() && self.waves.is_empty() && self.require.is_empty() {
+            fail!(BadArguments, "--soak is the time between steps, so it needs --canaries or --waves");
+        }
+        let (steps, Some(approve)) = (self.steps(), &self.approve) else { return Ok(()) };
+        if steps.is_empty() {
+            fail!(BadArguments, "--approve holds a rollout between steps, so it needs --canaries or --waves");
+        }
+        match approve.iter().find(|step| !steps.contains(step)) {
+            Some(step) => fail!(
+                BadArguments,
+                "--approve {step} names no step of this rollout that another follows; it has {}",
+                crate::base::text::join(steps, ", ")
+            ),
+            None => Ok(()),
+        }
+    }
+
+    fn early_waves(&self) -> Vec<u8> {
+        Vec::from_iter(BTreeSet::from_iter(self.waves.iter().copied().filter(|percent| *percent < 100)))
+    }
+
+    /// All but the last wave.
+    fn steps(&self) -> Vec<Group> {
+        let waves = self.early_waves().into_iter().map(|percent| Group::Wave { percent });
+        self.has_canaries().then_some(Group::Canaries).into_iter().chain(waves).collect()
+    }
+
+    /// A command that resumes a rollout keeps the `recorded` safeguards that it does not name, unless it is forced.
+    pub(super) fn policy(&self, recorded: Option<&Policy>) -> Policy {
+        let kept = recorded.filter(|_| !self.force);
+        Policy {
+            wait: self.is_watched() || kept.is_some_and(|kept| kept.wait),
+            waves: self.early_waves(),
+            soak: self.soak,
+            timeout: self.timeout,
+            max_failures: self.max_failures,
+            min_done: (self.min_done.or(kept.and_then(|kept| kept.min_done)))
+                .or(self.detach.then_some(DETACHED_MIN_DONE)),
+            approve: match &self.approve {
+                Some(steps) if steps.is_empty() => self.steps().into_iter().take(1).collect(),
+                Some(steps) => steps.clone(),
+                None => kept.map(|kept| kept.approve.clone()).unwrap_or_default(),
+            },
+            require: match kept {
+                Some(kept) if self.require.is_empty() => kept.require.clone(),
+                _ => self.require.clone(),
+            },
+            hold_late: self.hold_late || self.detach || kept.is_some_and(|kept| kept.hold_late),
+            no_canary_for: self.no_canary_for.clone(),
+        }
     }
 }

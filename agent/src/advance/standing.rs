@@ -4,6 +4,7 @@ use crate::base::{Digest, Error};
 use crate::protocol::status::{ModelStatus, State};
 
 /// Where a device stands with one release.
+#[derive(Clone, Debug)]
 pub enum Standing {
     /// Live and confirmed by its apps, or staged where that was asked for.
     Done,
@@ -13,7 +14,7 @@ pub enum Standing {
 
 impl Standing {
     /// That of the slot which is furthest behind. A state that this version does not know is not done.
-    pub(super) fn of<'a>(
+    pub(crate) fn of<'a>(
         slots: impl Iterator<Item = &'a ModelStatus>,
         release: Digest,
         staged: bool,

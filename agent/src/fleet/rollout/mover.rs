@@ -1,0 +1,249 @@
+//! Carries out a rollout's steps. The attended command, `fleet advance` and the controller all go through here.
+
+use super::host_check::check_host;
+use super::hosting::Hosting;
+use super::leases::{self, now};
+use super::outcome::Event;
+use super::survey::Survey;
+use super::{folders, plans};
+use crate::advance::{self, Milestone, Next, Record, Sight, Step, Turn};
+use crate::base::{Code, Digest, Error, Name, Result, Span};
+use crate::fleet::editor::Editor;
+use crate::fleet::forecast::{self, Release};
+use crate::protocol::question::Ask;
+use crate::protocol::report::Report;
+use crate::protocol::selector::Selector;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+const ANSWER_WITHIN: Duration = Duration::from_secs(15);
+const ASK_CANARIES_EVERY: Duration = Duration::from_secs(2);
+const ASK_LEFT_OUT_EVERY: Duration = Duration::from_secs(30);
+const RENEW_LEASE_EVERY: Duration = Duration::from_secs(20);
+
+/// What comes from the flags of whoever moves a rollout, and never from its record.
+pub(crate) struct Means<'a> {
+    pub hosting: &'a Hosting,
+    /// Where else to look for a release's folder.
+    pub releases: Vec<PathBuf>,
+    pub skip_checks: bool,
+    /// Every release is served through the broker, so a host may lack the builders' plans.
+    pub serves_all: bool,
+    /// How long `fleet status` takes a rollout to be moving after a step.
+    pub lease: Span,
+}
+
+/// What only spares the devices questions, so that losing it does no harm.
+#[derive(Default)]
+struct Notes {
+    canaries_asked_at: Option<Instant>,
+    left_out_asked_at: Option<Instant>,
+    /// The devices whose reports had no room for the model.
+    left_out: BTreeSet<Name>,
+    working: BTreeSet<Name>,
+    leased: Option<(Digest, Instant)>,
+}
+
+/// Moves the rollouts of a fleet file on.
+pub(crate) struct Mover<'a> {
+    pub editor: Editor<'a>,
+    means: Means<'a>,
+    notes: BTreeMap<Name, Notes>,
+}
+
+impl<'a> Mover<'a> {
+    pub fn new(editor: Editor<'a>, means: Means<'a>) -> Self {
+        Self { editor, means, notes: BTreeMap::new() }
+    }
+
+    pub fn moving(&self) -> Vec<Name> {
+        let moving = self.editor.contents.rollouts.iter().filter(|(_, record)| record.is_moving());
+        moving.map(|(model, _)| model.clone()).collect()
+    }
+
+    /// Does all that is due. `None` if the model has no rollout, or no longer has.
+    pub fn advance(&mut self, model: &Name, tell: &mut dyn FnMut(Event)) -> Result<Option<Turn>> {
+        let (mut answers, mut has_asked) = (None, false);
+        while let Some(record) = self.editor.contents.rollouts.get(model).cloned() {
+            self.editor.observer.outage.clone().map_or(Ok(()), Err)?;
+            self.renew_lease(model, &record);
+            let release = folders::find(self.editor.config, &self.editor.keys, &record, &self.means.releases);
+            if record.step == Step::Build {
+                release.as_ref().map_err(Error::clone)?;
+            }
+            let notes = self.notes.entry(model.clone()).or_default();
+            if notes.left_out_asked_at.is_none_or(|at| at.elapsed() > ASK_LEFT_OUT_EVERY) {
+                self.ask_where_left_out(model, &record.select)?;
+            }
+            let survey = self.survey(model, &record, release.as_ref().ok());
+            let judge = |(id, report): (Name, Report)| (id, survey.device(&report));
+            let judged = answers.take().map(|reports: Vec<_>| reports.into_iter().map(judge).collect());
+            let turn = advance::step(model, &record, &Sight { answers: judged, ..survey.sight() }, now());
+            // A halt sends back whoever is not known to run the release.
+            if turn.milestone == Some(Milestone::Halted) && !std::mem::replace(&mut has_asked, true) {
+                self.ask_where_left_out(model, &record.select)?;
+                continue;
+            }
+            if !self.save(model, &record, &turn.record, turn.next == Next::Commit)? {
+                continue;
+            }
+            let notes = self.notes.entry(model.clone()).or_default();
+            notes.working = turn.tally.working.iter().cloned().collect();
+            // A new step asks at once.
+            notes.left_out_asked_at.take_if(|_| turn.record.group() != record.group());
+            tell_changes(model, &record, &turn.record, turn.milestone, tell);
+            match &turn.next {
+                Next::Collect { class, builder } => {
+                    self.collect(model, &turn.record, &release?, (class, builder), tell)?
+                }
+                Next::Upload => self.upload(model, &turn.record, &release?, tell)?,
+                Next::AskCanaries => answers = Some(self.ask_canaries(model, &turn.record)?),
+                Next::Wait(_) => return Ok(Some(turn)),
+                Next::Commit | Next::Nothing => {
+                    self.give_up(model);
+                    return Ok(Some(turn));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn survey<'s>(
+        &'s self,
+        model: &'s Name,
+        record: &'s Record,
+        release: Option<&'s Release>,
+    ) -> Survey<'s> {
+        let Editor { observer, contents, key, .. } = &self.editor;
+        Survey { census: &observer.census, file: contents, model, record, release, signer: key.id() }
+    }
+
+    /// Returns false, and changes nothing, if another process has changed the record since it was `read`.
+    fn save(&mut self, model: &Name, read: &Record, record: &Record, commits: bool) -> Result<bool> {
+        if record == read && !commits {
+            return Ok(true);
+        }
+        // With the wrong key every device counts as failed, which must not withdraw the release.
+        if !self.means.skip_checks {
+            self.editor
+                .check_trust(&[], |file, report| forecast::is_addressed(report, file, model, &read.select))?;
+        }
+        self.editor.change(|contents| {
+            let is_current = contents.rollouts.get(model) == Some(read);
+            if is_current {
+                contents.record_step(model, record.clone(), commits);
+            }
+            Ok(is_current)
+        })
+    }
+
+    fn collect(
+        &mut self,
+        model: &Name,
+        read: &Record,
+        release: &Release,
+        (class, builder): (&str, &Name),
+        tell: &mut dyn FnMut(Event),
+    ) -> Result<()> {
+        tell(Event::FetchingPlan { builder });
+        let mut record = read.clone();
+        record.note_plan(class, builder, plans::collect(&mut self.editor, &release.folder, builder, class)?);
+        if self.save(model, read, &record, false)? {
+            tell_changes(model, read, &record, None, tell);
+        }
+        Ok(())
+    }
+
+    fn upload(
+        &mut self,
+        model: &Name,
+        read: &Record,
+        release: &Release,
+        tell: &mut dyn FnMut(Event),
+    ) -> Result<()> {
+        let Means { hosting, skip_checks, serves_all, .. } = self.means;
+        let target = hosting.renew(release, read.target.clone())?;
+        let checked = (!skip_checks)
+            .then(|| check_host(self.editor.config, release, &target, hosting.serve || serves_all));
+        let warnings = match checked.transpose() {
+            Err(error) if serves_all && error.code == Code::NoSource => {
+                vec![error!(NoSource, "the host lacks the builders' plans, so they go through the broker")]
+            }
+            checked => checked?.unwrap_or_default(),
+        };
+        warnings.iter().for_each(|warning| tell(Event::Warning(warning)));
+        self.save(model, read, &Record { target, ..read.clone() }, false).map(drop)
+    }
+
+    fn ask_canaries(&mut self, model: &Name, record: &Record) -> Result<Vec<(Name, Report)>> {
+        let (notes, Editor { observer, key, .. }) =
+            (self.notes.entry(model.clone()).or_default(), &mut self.editor);
+        observer.listen(
+            notes
+                .canaries_asked_at
+                .map_or(Duration::ZERO, |at| ASK_CANARIES_EVERY.saturating_sub(at.elapsed())),
+        );
+        let canaries = record.canaries.iter().cloned().collect();
+        let answers = observer.ask(key, &canaries, (Ask::Why, Some(model)), ANSWER_WITHIN)?;
+        notes.canaries_asked_at = Some(Instant::now());
+        let enrolled = answers.into_iter().filter(|(id, _)| observer.census.is_enrolled(id));
+        Ok(enrolled.map(|(id, answer)| (id, answer.report)).collect())
+    }
+
+    /// A report that has no room for every model says nothing about this one, so those devices are asked.
+    pub(super) fn ask_where_left_out(&mut self, model: &Name, select: &Selector) -> Result<()> {
+        let notes = self.notes.entry(model.clone()).or_default();
+        let Editor { observer, contents, key, .. } = &mut self.editor;
+        let is_unsettled = |id| notes.left_out.contains(id) && notes.working.contains(id);
+        let before: BTreeMap<_, _> = forecast::audience(&observer.census, contents, model, select)
+            .filter(|report| report.leaves_out(model) || is_unsettled(&report.device))
+            .filter(|report| observer.census.is_online(&report.device))
+            .map(|report| (report.device.clone(), report.clone()))
+            .collect();
+        let asked = before.keys().cloned().collect();
+        for (id, answer) in observer.ask(key, &asked, (Ask::Why, Some(model)), ANSWER_WITHIN)? {
+            let report = observer.census.devices.get_mut(&id).and_then(|device| device.report.as_deref_mut());
+            // A report that has come meanwhile, and has the model, may be newer than the answer.
+            if let Some(report) = report.filter(|it| it.leaves_out(model) || before.get(&id) == Some(it)) {
+                report.generation = report.generation.max(answer.report.generation);
+                report.models.retain(|status| status.name != *model);
+                report.models.extend(answer.report.models);
+            }
+        }
+        notes.left_out_asked_at = Some(Instant::now());
+        notes.left_out.extend(asked);
+        Ok(())
+    }
+
+    fn renew_lease(&mut self, model: &Name, record: &Record) {
+        let leased = &mut self.notes.entry(model.clone()).or_default().leased;
+        let Some(release) = record.target.release.filter(|_| record.is_moving()) else { return };
+        if leased.is_none_or(|(held, at)| held != release || at.elapsed() > RENEW_LEASE_EVERY) {
+            leases::renew(self.editor.config, release, self.means.lease);
+            *leased = Some((release, Instant::now()));
+        }
+    }
+
+    /// This process no longer moves the model's rollout on.
+    pub(super) fn give_up(&mut self, model: &Name) {
+        if let Some((release, _)) = self.notes.remove(model).and_then(|notes| notes.leased) {
+            leases::renew(self.editor.config, release, Span(0));
+        }
+    }
+}
+
+fn tell_changes(
+    model: &Name,
+    before: &Record,
+    record: &Record,
+    milestone: Option<Milestone>,
+    tell: &mut dyn FnMut(Event),
+) {
+    for build in record.progress.builds.iter().skip(before.progress.builds.len()) {
+        tell(Event::of_build(build));
+    }
+    if let Some(milestone) = milestone {
+        tell(Event::Reached { model, record, milestone });
+    }
+}
