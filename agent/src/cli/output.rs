@@ -3,7 +3,7 @@
 use crate::base::{Error, Result, text};
 use serde::Serialize;
 use serde_json::{Value, json};
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
 pub struct Output {
@@ -37,6 +37,17 @@ impl Output {
 /// Text from a file or a device must not steer the terminal.
 pub fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() && !"\n\t".contains(c), " ")
+}
+
+/// Prints what is `shown` so far, and asks. Without a terminal the answer is no, and `shown` is left to print.
+pub fn confirm(shown: &mut String, question: &str) -> Result<bool> {
+    if !std::io::stdin().is_terminal() {
+        return Ok(false);
+    }
+    write!(std::io::stderr(), "{}{question} [y/N] ", printable(&std::mem::take(shown)))?;
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 /// A closed pipe is the reader's choice, and no reason to panic as `println!` would.

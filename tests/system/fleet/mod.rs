@@ -4,6 +4,7 @@ mod census;
 mod controller;
 mod desired;
 mod diagnosis;
+mod enrolment;
 mod file;
 mod hostile;
 mod identity;

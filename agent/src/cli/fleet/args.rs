@@ -1,10 +1,8 @@
 //! The `fleet` commands and their flags. The comments are the `--help` text.
 
-use crate::base::{Name, Result, Span};
-use crate::config::parse_label;
+pub use super::flags::{Key, Select};
+use crate::base::{Name, Span};
 use crate::fleet::{controller::Setup, rollout::Options};
-use crate::protocol::selector::Selector;
-use crate::release::keys::Fingerprint;
 use clap::{Args, Subcommand};
 use std::path::PathBuf;
 
@@ -125,17 +123,12 @@ pub enum Fleet {
         #[command(flatten)]
         key: Key,
     },
-    /// Record a device's key, so that it can be a builder or a canary
-    Enroll {
-        /// The device's id, as `stoker identity` shows it
-        device: Name,
-        /// As `stoker identity` shows it on the device
-        #[arg(long)]
-        fingerprint: Fingerprint,
-        /// Let it build for its class; whoever controls it can then run code on the others
-        #[arg(long)]
-        builder: bool,
-    },
+    /// Record the key of a device, or of many, so that they can be builders or canaries
+    Enroll(super::devices::Enroll),
+    /// Put a reflashed or a new board in a device's place
+    Replace(super::devices::Replace),
+    /// Give devices labels in the fleet file, which count beside their own
+    Label(super::devices::Label),
     /// Drop a device that is gone from the fleet file and the broker
     Forget {
         /// The device's id, as `fleet status` lists it
@@ -147,16 +140,6 @@ pub enum Fleet {
         #[arg(required = true, value_name = "DIR")]
         folders: Vec<PathBuf>,
     },
-}
-
-#[derive(Args)]
-pub struct Key {
-    /// The operator's secret key
-    #[arg(long, value_name = "FILE", env = "STOKER_KEY")]
-    pub key: PathBuf,
-    /// Publish even if no device trusts the key
-    #[arg(long)]
-    pub skip_checks: bool,
 }
 
 #[derive(Args)]
@@ -216,32 +199,6 @@ pub struct Rollback {
     pub skip_checks: bool,
     #[command(flatten)]
     pub select: Select,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Which devices (default: all)")]
-pub struct Select {
-    /// Only devices with this label; with several, all of them
-    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
-    label: Vec<(Name, String)>,
-    /// Only this class, where * stands for any text; with several, any of them
-    #[arg(long, value_name = "CLASS")]
-    class: Vec<String>,
-    /// Only these devices, until the next rollout to all
-    #[arg(long, value_name = "ID", value_delimiter = ',')]
-    id: Vec<Name>,
-}
-
-impl Select {
-    pub fn to_selector(&self) -> Result<Selector> {
-        let mut selector = Selector { classes: self.class.clone(), ..Selector::of_ids(self.id.clone()) };
-        for (key, value) in &self.label {
-            if selector.labels.insert(key.clone(), value.clone()).is_some() {
-                fail!(BadArguments, "no device has the label {key} twice; use one command for each value");
-            }
-        }
-        Ok(selector)
-    }
 }
 
 #[derive(Args)]

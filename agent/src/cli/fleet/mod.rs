@@ -1,6 +1,8 @@
 //! `fleet`: the operator's commands.
 
 pub mod args;
+mod devices;
+mod flags;
 mod pull;
 mod questions;
 mod rollout;
@@ -59,14 +61,9 @@ pub fn fleet(context: &Context, command: Fleet) -> Result<Output> {
             let text = format!("published {documents} document(s); the fleet is at generation {generation}");
             Output::new(json!({"generation": generation, "documents": documents}), text)
         }
-        Fleet::Enroll { device, fingerprint, builder } => {
-            let checked = enrolment::enroll(config, &device, &fingerprint, builder)?;
-            let role = if builder { " as a builder" } else { "" };
-            let caveat = if checked { "" } else { "; no report of it was there to check" };
-            let json =
-                json!({"device": device, "fingerprint": fingerprint, "builder": builder, "checked": checked});
-            Output::new(json, format!("enrolled {device}{role}{caveat}"))
-        }
+        Fleet::Enroll(args) => devices::enroll(config, &args),
+        Fleet::Replace(args) => devices::replace(config, &args),
+        Fleet::Label(args) => devices::label(config, &args),
         Fleet::Forget { device } => {
             enrolment::forget(config, &device)?;
             let text = format!("forgot {device}; it appears again, not enrolled, if it ever reports");
