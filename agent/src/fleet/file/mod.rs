@@ -3,6 +3,7 @@
 mod contents;
 mod encoding;
 mod labels;
+mod pieces;
 mod rewrite;
 
 pub use crate::advance::{Record, Step};
@@ -14,6 +15,7 @@ use crate::config::{
     load::{parse_toml, read_toml},
 };
 use encoding::Style;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -32,6 +34,8 @@ pub struct FleetFile {
     bytes: Option<Vec<u8>>,
     text: String,
     style: Style,
+    /// The devices of `text`, if it was read in pieces and is to be changed.
+    devices: Option<BTreeMap<Name, Section>>,
     _lock: Option<File>,
 }
 
@@ -97,6 +101,10 @@ impl FleetFile {
 
     /// A file that does not exist is an empty one.
     pub fn read(config: &Config) -> Result<Self> {
+        Self::open(config, false)
+    }
+
+    fn open(config: &Config, is_to_change: bool) -> Result<Self> {
         let (path, fleet) = (&Self::path(config)?, &config.mqtt.fleet);
         let bytes = read_if_present(path)?;
         let (style, text) = match &bytes {
@@ -106,11 +114,13 @@ impl FleetFile {
             }
             None => (Style::of(&[], ""), format!("{HEADING}format = 1\nfleet = \"{fleet}\"\n")),
         };
-        let contents = parse(&text).at(path)?;
+        let in_pieces = pieces::read(&text).filter(|contents| (1..=FORMAT).contains(&contents.format));
+        let devices = in_pieces.as_ref().filter(|_| is_to_change).map(|contents| contents.devices.clone());
+        let contents = in_pieces.map_or_else(|| parse(&text), Ok).at(path)?;
         if contents.fleet != *fleet {
             fail!(BadConfig, "{} is not a fleet file for {fleet}, the fleet in the config", path.display());
         }
-        Ok(Self { path: path.into(), contents, bytes, text, style, _lock: None })
+        Ok(Self { path: path.into(), contents, bytes, text, style, devices, _lock: None })
     }
 
     /// Keeps other commands from changing it until this is dropped. Its folder is what is locked,
@@ -121,12 +131,16 @@ impl FleetFile {
         let lock = File::open(folder).at(folder)?;
         // Some network file systems cannot lock a folder; the check in `save` still applies.
         let lock = lock.lock().ok().map(|()| lock);
-        Ok(Self { _lock: lock, ..Self::read(config)? })
+        Ok(Self { _lock: lock, ..Self::open(config, true)? })
     }
 
     pub fn save(&mut self) -> Result<()> {
         self.contents.format = self.contents.oldest_format();
-        let text = rewrite::keeping_comments(&self.text, &self.contents).at(&self.path)?;
+        let text = match self.devices.take() {
+            Some(before) => pieces::rewrite(&self.text, &before, &mut self.contents),
+            None => rewrite::keeping_comments(&self.text, &self.contents),
+        };
+        let text = text.at(&self.path)?;
         if text == self.text {
             return Ok(());
         }
