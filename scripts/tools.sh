@@ -52,6 +52,21 @@ need_minilm() {
     need_model "${minilm##*/}" Xenova/all-MiniLM-L6-v2 onnx/model.onnx
 }
 
+# Unpacked and not installed, since older releases have it in the package of a server that would be started.
+need_promtool() {
+    [ ! -e "$tools/promtool" ] || return 0
+    echo "Unpacking promtool into $tools"
+    local folder package=prometheus as_root=()
+    [ "$(id -u)" -eq 0 ] || as_root=(sudo)
+    apt-cache show prometheus >/dev/null 2>&1 || "${as_root[@]}" apt-get update -qq
+    ! apt-cache show promtool >/dev/null 2>&1 || package=promtool
+    mkdir -p "$tools"
+    folder=$(mktemp -d -p "$tools")
+    (cd "$folder" && apt-get download -qq -o APT::Sandbox::User=root $package && dpkg-deb -x ./*.deb .)
+    mv "$folder/usr/bin/promtool" "$tools/promtool"
+    rm -r "$folder"
+}
+
 # Usage: need_conda PACKAGE VERSION
 # Unpacks that one package of conda-forge into .tools/PACKAGE-VERSION.
 need_conda() {

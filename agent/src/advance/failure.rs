@@ -45,11 +45,6 @@ impl Failure {
     }
 
     pub fn some_devices(&self) -> String {
-        const SHOWN: usize = 4;
-        let named = text::join(self.devices.iter().take(SHOWN), ", ");
-        match self.devices.len().saturating_sub(SHOWN) {
-            0 => named,
-            more => format!("{named} and {more} more"),
-        }
+        text::some_of(&self.devices)
     }
 }

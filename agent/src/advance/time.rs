@@ -9,6 +9,11 @@ use std::{fmt, ops::Add, str::FromStr};
 pub struct Time(pub u64);
 
 impl Time {
+    /// For people, who have no use for milliseconds.
+    pub(crate) fn to_the_second(self) -> String {
+        Self(self.0 / 1000 * 1000).to_string()
+    }
+
     /// Zero once `end` has passed.
     pub fn until(self, end: Self) -> Span {
         Span(end.0.saturating_sub(self.0))

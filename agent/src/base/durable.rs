@@ -5,7 +5,7 @@
 use super::{AtPath, Result};
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown, symlink};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown, symlink};
 use std::path::{Path, PathBuf};
 
 pub const PUBLIC: u32 = 0o644;
@@ -106,6 +106,30 @@ pub fn replace_keeping_access(path: &Path, bytes: &[u8], mode: u32) -> Result<()
         }
         _ => copy.commit(path, old.mode() & 0o7777),
     }
+}
+
+/// Makes an empty file unless there is one, for the same people as the file `like`.
+pub(crate) fn create_like(path: &Path, like: &Path) -> Result<()> {
+    let like = like.metadata().at(like)?;
+    let file = match File::create_new(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => return Ok(()),
+        created => created.at(path)?,
+    };
+    let _ =
+        fchown(&file, Some(like.uid()), Some(like.gid())).or_else(|_| fchown(&file, None, Some(like.gid())));
+    let _ = file.set_permissions(Permissions::from_mode(like.mode() & 0o666 | 0o200));
+    sync(parent(path))
+}
+
+/// A cut may leave a part of the last line, so the next call starts on a new one.
+pub(crate) fn append_lines(path: &Path, lines: &[u8]) -> Result<()> {
+    let mut file = File::options().read(true).append(true).open(path).at(path)?;
+    let mut last = [b'\n'];
+    if let Some(offset) = file.metadata().at(path)?.len().checked_sub(1) {
+        file.read_exact_at(&mut last, offset).at(path)?;
+    }
+    let start: &[u8] = if last == [b'\n'] { b"" } else { b"\n" };
+    file.write_all(&[start, lines].concat()).and_then(|()| file.sync_data()).at(path)
 }
 
 /// Replaces `path` without taking any new space: `bytes` go over the content of `spare`, padded to its

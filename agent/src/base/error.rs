@@ -63,6 +63,7 @@ pub enum Code {
     Stalled,
     RequirementUnmet,
     NumberMissing,
+    Unhealthy,
     Unreachable,
     DownloadFailed,
     NoSource,

@@ -51,6 +51,16 @@ pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> 
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
+/// As in "a, b, c, d and 7 more".
+pub(crate) fn some_of(items: &[impl Display]) -> String {
+    const SHOWN: usize = 4;
+    let named = join(items.iter().take(SHOWN), ", ");
+    match items.len().saturating_sub(SHOWN) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
+
 pub fn or_unknown(value: Option<impl Display>) -> String {
     value.map_or_else(|| "unknown".into(), |value| value.to_string())
 }

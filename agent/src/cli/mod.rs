@@ -94,7 +94,8 @@ fn refuse_usage(usage: &clap::Error) -> ExitCode {
 }
 
 fn start_logging(command: &Command) {
-    let is_service = matches!(command, Command::Run | Command::Fleet(fleet::args::Fleet::Serve { .. }));
+    use fleet::args::Fleet::{Controller, Serve};
+    let is_service = matches!(command, Command::Run | Command::Fleet(Serve { .. } | Controller { .. }));
     let level = std::env::var("STOKER_LOG").ok().and_then(|level| level.trim().parse().ok());
     let level = level.unwrap_or(if is_service { Level::INFO } else { Level::WARN });
     use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};

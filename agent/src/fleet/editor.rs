@@ -3,6 +3,7 @@
 use super::census::Census;
 use super::changes::Change;
 use super::file::{Contents, FleetFile, Section};
+use super::history::Recorder;
 use super::observer::{Observer, TOPICS_AT_ONCE};
 use super::trust_file;
 use crate::base::document::Document;
@@ -49,6 +50,7 @@ pub struct Editor<'a> {
     pub observer: Observer,
     /// As last read or saved.
     pub contents: Contents,
+    pub(super) history: Recorder,
 }
 
 /// A generation that is in force somewhere, on evidence that the broker cannot forge.
@@ -175,7 +177,8 @@ impl<'a> Editor<'a> {
     ) -> Result<Self> {
         let contents = FleetFile::read(config)?.contents;
         let keys = trust_file::keys(config)?.and(key.as_trusted());
-        Ok(Self { config, key, keys, observer: observe(&config.mqtt, &contents)?, contents })
+        let history = Recorder::for_writing(config)?;
+        Ok(Self { config, key, keys, observer: observe(&config.mqtt, &contents)?, contents, history })
     }
 
     /// Refuses if each device that `is_addressed` would refuse this key, or one of `other_signers`.
@@ -237,6 +240,10 @@ impl<'a> Editor<'a> {
         change: impl FnOnce(&mut Contents, &Census) -> Result<T>,
     ) -> Result<(T, usize)> {
         let mut file = FleetFile::read_to_change(self.config)?;
+        self.history.find_orders(&file.contents);
+        if self.observer.outage.is_none() {
+            self.history.look(&self.observer.census, &file.contents);
+        }
         let outcome = change(&mut file.contents, &self.observer.census)?;
         file.contents.remember(&self.observer.census);
         let fleet = &self.config.mqtt.fleet;
@@ -272,7 +279,8 @@ impl<'a> Editor<'a> {
         }
         // The file first: a generation that was published but not recorded would be used twice.
         file.save()?;
-        self.contents = file.contents.clone();
+        self.history.note_orders(&file.contents, self.key.id());
+        std::mem::swap(&mut self.contents, &mut file.contents);
         for (sections, messages) in due.chunks(TOPICS_AT_ONCE).zip(messages.chunks(TOPICS_AT_ONCE)) {
             self.observer.subscribe(&own_topics(sections));
             let sent = self.observer.await_confirmations(0).and_then(|()| self.send(messages));

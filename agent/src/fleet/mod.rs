@@ -3,10 +3,13 @@
 pub mod census;
 pub mod changes;
 pub(crate) mod controller;
+mod dashboard;
 pub mod editor;
 pub(crate) mod enrolment;
 pub mod file;
 pub mod forecast;
+pub(crate) mod history;
+pub(crate) mod listing;
 pub mod observer;
 pub(crate) mod overrides;
 pub mod overview;

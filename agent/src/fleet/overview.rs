@@ -2,6 +2,7 @@
 
 use super::census::{self, Census};
 use super::file::{Contents, Step};
+use super::listing::own_faults;
 pub use crate::advance::failure::{Failure, by_cause};
 use crate::advance::standing::Standing;
 use crate::advance::{Phase, Record, Time};
@@ -32,12 +33,17 @@ pub struct Overview<'a> {
 pub struct Device<'a> {
     pub id: &'a Name,
     pub online: bool,
+    /// When this machine last knew it to be connected.
+    pub last_seen: Option<Time>,
     /// Its key is in the fleet file, so what follows is its own word and not only the broker's.
     pub enrolled: bool,
     pub board: Option<&'a str>,
     pub jetpack: Option<&'a str>,
     pub stoker: Option<&'a str>,
     pub labels: Option<&'a Labels>,
+    pub operator_labels: Option<&'a Labels>,
+    /// The models that are not yet as the fleet file asks.
+    pub behind: Vec<Name>,
     pub generation: Option<u64>,
     /// A desired state that the device refused, or a report that was refused here.
     pub error: Option<&'a Error>,
@@ -110,6 +116,22 @@ pub struct Counts {
 }
 
 impl Counts {
+    /// Every device is in one of them.
+    pub(crate) fn by_standing(&self) -> [(&'static str, usize); 8] {
+        let Self { devices, done, failed, working, pinned, overridden, too_old, unseen } = *self;
+        let rest = devices - (done + failed + working + pinned + overridden + too_old + unseen);
+        [
+            ("done", done),
+            ("failed", failed),
+            ("working", working),
+            ("pinned", pinned),
+            ("overridden", overridden),
+            ("too_old", too_old),
+            ("unseen", unseen),
+            ("not_reached", rest),
+        ]
+    }
+
     /// The groups that a rollout does not move, where they are not empty.
     pub fn others(&self) -> impl Iterator<Item = (usize, &'static str)> {
         [
@@ -123,11 +145,14 @@ impl Counts {
     }
 }
 
-fn device<'a>((id, device): (&'a Name, &'a census::Device)) -> Device<'a> {
+fn device<'a>(id: &'a Name, device: &'a census::Device, file: &'a Contents) -> Device<'a> {
     let report = device.report.as_ref();
     Device {
         id,
         online: device.online,
+        last_seen: None,
+        operator_labels: file.devices.get(id).map(|section| &section.labels).filter(|it| !it.is_empty()),
+        behind: Vec::new(),
         enrolled: device.fingerprint.is_some(),
         board: report.and_then(|report| report.board.as_deref()),
         jetpack: report.and_then(|report| report.jetpack.as_deref()),
@@ -142,9 +167,12 @@ fn device<'a>((id, device): (&'a Name, &'a census::Device)) -> Device<'a> {
     }
 }
 
-fn classes<'a>(census: &'a Census, file: &Contents) -> Vec<ClassSummary<'a>> {
+/// Which devices are summed up.
+type Choice<'a> = &'a dyn Fn(&Name) -> bool;
+
+fn classes<'a>(census: &'a Census, file: &Contents, is_chosen: Choice) -> Vec<ClassSummary<'a>> {
     let mut members = BTreeMap::<_, Vec<_>>::new();
-    for report in census.reports() {
+    for report in census.reports().filter(|report| is_chosen(&report.device)) {
         let names: BTreeSet<_> =
             report.runtimes.iter().filter_map(|runtime| report.class_name(runtime)).collect();
         names.into_iter().for_each(|class| members.entry(class).or_default().push(report));
@@ -177,7 +205,7 @@ fn classes<'a>(census: &'a Census, file: &Contents) -> Vec<ClassSummary<'a>> {
     members.into_iter().map(summary).collect()
 }
 
-fn rollouts<'a>(census: &Census, file: &'a Contents) -> Vec<Progress<'a>> {
+fn rollouts<'a>(census: &Census, file: &'a Contents, is_chosen: Choice) -> Vec<Progress<'a>> {
     let desired = file.desired(None);
     let models: BTreeSet<_> =
         file.all.models.keys().chain(file.all.rules.keys()).chain(file.rollouts.keys()).collect();
@@ -185,7 +213,7 @@ fn rollouts<'a>(census: &Census, file: &'a Contents) -> Vec<Progress<'a>> {
     for model in models {
         let (record, mut by_release) = (file.rollouts.get(model), BTreeMap::new());
         let no_labels = Labels::new();
-        for (id, device) in &census.devices {
+        for (id, device) in census.devices.iter().filter(|(id, _)| is_chosen(id)) {
             let report = device.report.as_deref();
             let candidate = match report {
                 Some(report) if report.runtimes_for(model).next().is_none() => continue,
@@ -248,17 +276,31 @@ fn rollouts<'a>(census: &Census, file: &'a Contents) -> Vec<Progress<'a>> {
 
 impl<'a> Overview<'a> {
     pub fn of(census: &'a Census, file: &'a Contents, warnings: Vec<Error>) -> Self {
-        let devices: Vec<_> = census.devices.iter().map(device).collect();
+        Self::of_some(census, file, warnings, &|_| true)
+    }
+
+    /// Leaves out what is about other models, but for the devices' own lists.
+    pub(crate) fn keep_to(&mut self, model: &Name) {
+        self.classes.iter_mut().for_each(|class| class.versions.retain(|live| live.model == model));
+        self.rollouts.retain(|progress| progress.model == *model);
+        self.failures.retain(|failure| failure.model.as_ref().is_none_or(|its| its == model));
+    }
+
+    pub(crate) fn of_some(
+        census: &'a Census,
+        file: &'a Contents,
+        warnings: Vec<Error>,
+        is_chosen: Choice,
+    ) -> Self {
+        let chosen = census.devices.iter().filter(|(id, _)| is_chosen(id));
+        let devices: Vec<_> = chosen.map(|(id, it)| device(id, it, file)).collect();
         let faults = devices.iter().flat_map(|device| {
             let of_models = device
                 .models
                 .iter()
                 .filter_map(|status| Some((Some((&status.name, status.wanted.as_ref())), status.fault()?)));
-            let runtimes = census.report_of(device.id).into_iter().flat_map(|report| &report.runtimes);
-            let broken =
-                runtimes.filter(|_| device.models.is_empty()).filter_map(|runtime| runtime.error.as_ref());
             let own =
-                device.error.into_iter().chain(device.warnings).chain(broken).map(|error| (None, error));
+                census.devices.get(device.id).into_iter().flat_map(own_faults).map(|error| (None, error));
             own.chain(of_models).map(|(subject, error)| (device.id, subject, error))
         });
         let mut failures = by_cause(faults);
@@ -271,15 +313,15 @@ impl<'a> Overview<'a> {
             .rollouts
             .values()
             .flat_map(|record| &record.failures)
-            .filter(|old| !is_listed(old))
+            .filter(|old| !is_listed(old) && (old.devices.is_empty() || old.devices.iter().any(is_chosen)))
             .cloned()
             .collect();
         failures.extend(remembered);
         Self {
             fleet: &file.fleet,
             generation: Some(file.all.generation).filter(|generation| *generation > 0),
-            classes: classes(census, file),
-            rollouts: rollouts(census, file),
+            classes: classes(census, file, is_chosen),
+            rollouts: rollouts(census, file, is_chosen),
             devices,
             failures,
             warnings,
@@ -288,6 +330,10 @@ impl<'a> Overview<'a> {
 }
 
 impl Progress<'_> {
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.record.is_some_and(Record::is_stopped)
+    }
+
     pub fn stage(&self) -> String {
         let stage = self.record.map_or("published".into(), Record::describe);
         stage + if self.staged { ", staged" } else { "" }

@@ -1,11 +1,34 @@
-//! An overview as one page that needs no other file, and runs no script.
+//! An overview as one page that needs no other file, and runs no script. The live page shares its tables.
 
-use super::file::Step;
-use super::overview::{ClassSummary, Device, Overview, Progress};
+use super::overview::{ClassSummary, Counts, Device, Failure, Overview, Progress};
 use crate::base::{Name, Span, clock, text};
 use crate::protocol::status::State;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// A broker can invent classes, models and versions, and a table grows with their product.
+const MODELS_SHOWN: usize = 50;
+const CLASSES_SHOWN: usize = 100;
+const VERSIONS_SHOWN: usize = 12;
+const FAILURES_SHOWN: usize = 200;
+
+pub(super) fn link<'a>(page: &str, query: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    format!("{page}?{}", url::form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish())
+}
+
+/// On the live page, a count leads to its devices.
+fn count<'a>(number: usize, is_live: bool, query: impl IntoIterator<Item = (&'a str, &'a str)>) -> Markup {
+    html! { @if is_live { a href=(link("devices", query)) { b { (number) } } } @else { b { (number) } } }
+}
+
+/// A message, with its `commands` set off.
+pub(super) fn prose(message: &str) -> Markup {
+    html! { @for (index, part) in message.split('`').enumerate() { @if index % 2 == 1 { kbd { (part) } } @else { (part) } } }
+}
+
+fn the_rest(all: usize, shown: usize, what: &str) -> Markup {
+    html! { @if all > shown { small { (all - shown) " more " (what) " are left out; " code { "stoker fleet status" } " has them." } } }
+}
 
 fn tiles(overview: &Overview) -> Markup {
     let failing: BTreeSet<_> = overview.failures.iter().flat_map(|failure| &failure.devices).collect();
@@ -19,24 +42,30 @@ fn tiles(overview: &Overview) -> Markup {
     } }
 }
 
-fn rollout(progress: &Progress) -> Markup {
-    let counts = &progress.counts;
+pub(super) fn bar(counts: &Counts, done_title: &str, more: Markup) -> Markup {
     let parts = [
-        (counts.done, "good", progress.done_title()),
+        (counts.done, "good", done_title),
         (counts.working, "busy", "under way"),
         (counts.failed, "bad", "failed"),
     ];
     let width = |count| format!("width:{:.2}%", 100.0 * count as f64 / counts.devices.max(1) as f64);
-    html! { .rollout {
-        b { (text::join([&progress.model].into_iter().chain(&progress.version), " ")) } " · "
-        span.bad[matches!(progress.step, Some(Step::Halted | Step::Withdrawn))] { (progress.stage()) }
+    html! {
         .bar { @for (count, tone, _) in parts { .(tone) style=(width(count)) {} } }
         small {
             @for (count, tone, title) in parts { span.(tone) { (count) " " (title) } ", " }
             @for (count, title) in counts.others() { (count) " " (title) ", " }
-            "of " (counts.devices)
-            @if !progress.canaries.is_empty() { "; canaries: " (text::join(progress.canaries, ", ")) }
+            "of " (counts.devices) (more)
         }
+    }
+}
+
+fn rollout(progress: &Progress) -> Markup {
+    let canaries =
+        html! { @if !progress.canaries.is_empty() { "; canaries: " (text::join(progress.canaries, ", ")) } };
+    html! { .rollout {
+        b { (text::join([&progress.model].into_iter().chain(&progress.version), " ")) } " · "
+        span.bad[progress.is_stopped()] { (progress.stage()) }
+        (bar(&progress.counts, progress.done_title(), canaries))
     } }
 }
 
@@ -46,60 +75,83 @@ fn natural_order(version: &Option<&Name>) -> Vec<(u64, String)> {
     parts.map(|part| (part.parse().unwrap_or(u64::MAX), part.into())).collect()
 }
 
-fn cell(class: &ClassSummary, model: &Name, version: Option<&Name>) -> Markup {
+fn cell(class: &ClassSummary, model: &Name, version: Option<&Name>, is_live: bool) -> Markup {
     let Some(live) = class.versions.iter().find(|live| live.model == model && live.version == version) else {
         return html! { "–" };
     };
     let build = live.build_seconds.map(|seconds| format!("build {}", Span((seconds * 1000.0) as u64)));
     let latency = live.latency_ms.map(|ms| format!("latency {ms:.2} ms"));
+    let query = [("class", &*class.class), ("model", &**model), ("version", version.map_or("", |it| it))];
     html! {
-        b { (live.devices) }
+        (count(live.devices, is_live && version.is_some(), query))
         small { (text::join(build.into_iter().chain(latency), " · ")) }
         @if let Some(judged) = live.judged { small { (judged) } }
     }
 }
 
-fn matrix(model: &Name, classes: &[ClassSummary]) -> Markup {
-    let all = classes.iter().flat_map(|class| &class.versions).filter(|live| live.model == model);
-    let mut versions = Vec::from_iter(all.map(|live| live.version).collect::<BTreeSet<_>>());
+fn matrix(model: &Name, classes: &[ClassSummary], is_live: bool) -> Markup {
+    let mut devices = BTreeMap::<_, usize>::new();
+    for live in classes.iter().flat_map(|class| &class.versions).filter(|live| live.model == model) {
+        *devices.entry(live.version).or_default() += live.devices;
+    }
+    let mut versions = Vec::from_iter(devices.keys().copied());
+    versions.sort_by_key(|version| std::cmp::Reverse(devices.get(version)));
+    versions.truncate(VERSIONS_SHOWN);
     versions.sort_by_key(natural_order);
-    let classes = classes.iter().filter(|class| class.versions.iter().any(|live| live.model == model));
+    let classes =
+        Vec::from_iter(classes.iter().filter(|class| class.versions.iter().any(|live| live.model == model)));
     let title = |version: &Option<&Name>| version.map_or("No engine".into(), |it| format!("Version {it}"));
     html! { section id={ "model-" (model) } {
         h2 { (model) ": devices by class and live version" }
         table {
             (heading(["Class".to_owned()].into_iter().chain(versions.iter().map(title))))
-            @for class in classes { tr {
+            @for class in classes.iter().take(CLASSES_SHOWN) { tr {
                 td { code { (class.class) } small {
                     @if let Some(board) = class.board { (board) " · " }
                     (class.online) " of " (class.devices) " online"
                 } }
-                @for version in &versions { td { (cell(class, model, *version)) } }
+                @for version in &versions { td { (cell(class, model, *version, is_live)) } }
             } }
         }
+        (the_rest(devices.len(), VERSIONS_SHOWN, "versions")) (the_rest(classes.len(), CLASSES_SHOWN, "classes"))
     } }
 }
 
-fn heading(titles: impl IntoIterator<Item = impl maud::Render>) -> Markup {
+/// One table for each model.
+pub(super) fn matrices(classes: &[ClassSummary], is_live: bool) -> Markup {
+    let models = BTreeSet::from_iter(classes.iter().flat_map(|class| &class.versions).map(|live| live.model));
+    html! {
+        @for model in models.iter().take(MODELS_SHOWN) { (matrix(model, classes, is_live)) }
+        (the_rest(models.len(), MODELS_SHOWN, "models"))
+    }
+}
+
+pub(super) fn heading(titles: impl IntoIterator<Item = impl maud::Render>) -> Markup {
     html! { thead { tr { @for title in titles { th scope="col" { (title) } } } } }
 }
 
-fn failures(overview: &Overview) -> Markup {
+pub(super) fn failures(failures: &[Failure], is_live: bool) -> Markup {
     html! { section #failures {
         h2 { "Failures by cause" }
-        @if overview.failures.is_empty() { "None." } @else { table {
+        @if failures.is_empty() { "None." } @else { table {
             (heading(["Cause", "Devices", "Example"]))
-            @for failure in &overview.failures { tr {
+            @for failure in failures.iter().take(FAILURES_SHOWN) { tr {
                 td { code.bad { (failure.code) } small { (failure.subject()) } }
-                td { b { (failure.devices.len()) } small { (failure.some_devices()) } }
-                td { .prose { (failure.message) } }
+                td { (count(failure.devices.len(), is_live, [("q", &*failure.code.to_string())])) small { (failure.some_devices()) } }
+                td { .prose { (prose(&failure.message)) } }
             } }
         } }
+        (the_rest(failures.len(), FAILURES_SHOWN, "causes"))
     } }
 }
 
 fn device_row(device: &Device) -> Markup {
-    let labels = device.labels.into_iter().flatten().map(|(key, value)| format!("{key}={value}"));
+    let labels = device
+        .operator_labels
+        .into_iter()
+        .chain(device.labels)
+        .flatten()
+        .map(|(key, value)| format!("{key}={value}"));
     let enrolment = if device.enrolled { "enrolled" } else { "not enrolled" };
     html! { tr {
         td { code { (device.id) } small { (text::join(labels, ", ")) } }
@@ -118,8 +170,6 @@ fn device_row(device: &Device) -> Markup {
 
 /// With `refreshes`, a browser loads the page again every few seconds.
 pub fn render(overview: &Overview, refreshes: bool) -> String {
-    let live = overview.classes.iter().flat_map(|class| &class.versions);
-    let models: BTreeSet<_> = live.map(|live| live.model).collect();
     let page = html! { (DOCTYPE) html lang="en" {
         head {
             meta charset="utf-8";
@@ -140,8 +190,8 @@ pub fn render(overview: &Overview, refreshes: bool) -> String {
                 @if !overview.rollouts.is_empty() {
                     section #rollouts { h2 { "Rollouts" } @for it in &overview.rollouts { (rollout(it)) } }
                 }
-                @for model in models { (matrix(model, &overview.classes)) }
-                (failures(overview))
+                (matrices(&overview.classes, false))
+                (failures(&overview.failures, false))
                 section #devices { details { summary { "All devices" } table {
                     (heading(["Device", "Link", "Board", "Models"]))
                     @for device in &overview.devices { (device_row(device)) }
@@ -149,7 +199,11 @@ pub fn render(overview: &Overview, refreshes: bool) -> String {
             }
         }
     } };
-    // Escaping leaves the characters with which a device's text could steer a terminal, or reverse a line.
+    without_controls(page)
+}
+
+/// Escaping leaves the characters with which a device's text could steer a terminal, or reverse a line.
+pub(super) fn without_controls(page: Markup) -> String {
     let reverses = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     page.into_string().replace(|c: char| c.is_control() || reverses(c), " ")
 }

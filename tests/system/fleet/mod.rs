@@ -2,10 +2,12 @@
 
 mod census;
 mod controller;
+mod dashboard;
 mod desired;
 mod diagnosis;
 mod enrolment;
 mod file;
+mod history;
 mod hostile;
 mod identity;
 mod link;

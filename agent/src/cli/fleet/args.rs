@@ -3,17 +3,31 @@
 pub use super::flags::{Key, Select};
 use crate::base::{Name, Span};
 use crate::fleet::{controller::Setup, rollout::Options};
-use clap::{Args, Subcommand};
+use clap::{Arg, Args, Subcommand};
 use std::path::PathBuf;
 
+fn message() -> Arg {
+    let message = Arg::new("message").long("message").value_name("TEXT").global(true);
+    message
+        .help("Why you do this; `fleet history` keeps it with what the command changes")
+        .help_heading("Every command")
+}
+
 #[derive(Subcommand)]
+#[command(arg = message())]
 pub enum Fleet {
     /// Take a release to the fleet; the same command resumes an interrupted rollout
     Rollout(Box<Rollout>),
     /// Do all that is due in the recorded rollouts, and exit; for cron or CI
     Advance(Advance),
     /// Move every rollout on, serve releases and mend the broker, until stopped
-    Controller(Advance),
+    Controller {
+        /// Serve the read-only page and /metrics here, with no password [default: 127.0.0.1:8470]
+        #[arg(long, value_name = "ADDRESS:PORT")]
+        listen: Option<std::net::SocketAddr>,
+        #[command(flatten)]
+        args: Advance,
+    },
     /// Wait until a rollout has ended; fail unless it is complete
     Wait(Wait),
     /// Keep a rollout from reaching further devices
@@ -31,14 +45,9 @@ pub enum Fleet {
         force: bool,
     },
     /// Show what runs where, the rollouts, and failures by cause
-    Status {
-        /// Keep showing it as it changes
-        #[arg(long)]
-        watch: bool,
-        /// Write it as one self-contained page [default: standard output]
-        #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
-        html: Option<PathBuf>,
-    },
+    Status(super::status::Args),
+    /// Show what ran where and when, which key ordered it, and why
+    History(super::history::Args),
     /// List the classes of devices that can share an engine
     Classes,
     /// Ask a device why its models are as they are; without --key, show its last report

@@ -1,12 +1,12 @@
 //! `fleet enroll`, `replace` and `label`: their flags, whose comments are the `--help` text, and what they print.
 
 use super::flags::Select;
-use crate::base::{Name, Result, text};
+use crate::base::{Name, Result};
 use crate::cli::output::{confirm, table};
 use crate::cli::{Output, operator::signing_key};
 use crate::config::{Config, parse_label};
 use crate::fleet::editor::{self, Extent};
-use crate::fleet::enrolment::{self, Entrant, replacement::Replacement, sheet};
+use crate::fleet::enrolment::{self, Entrant, describe_labels, replacement::Replacement, sheet};
 use crate::fleet::file::FleetFile;
 use crate::protocol::selector::Labels;
 use crate::release::keys::Fingerprint;
@@ -90,7 +90,8 @@ struct Publish {
 impl Publish {
     /// Labels and pins reach the devices only through desired state.
     fn if_needed(&self, config: &Config, mut json: Value, mut text: String) -> Result<Output> {
-        let is_due = enrolment::has_unpublished_changes(&FleetFile::read(config)?.contents);
+        let file = FleetFile::read(config)?.contents;
+        let is_due = !file.devices.keys().map(Some).chain([None]).all(|device| file.is_published(device));
         let publish = |key| editor::publish(config, &signing_key(key)?, Extent::Changed, false);
         let published = self.key.as_deref().filter(|_| is_due).map(publish);
         json["unpublished"] = (is_due && !matches!(published, Some(Ok(_)))).into();
@@ -103,14 +104,10 @@ impl Publish {
     }
 }
 
-fn describe(labels: &Labels) -> String {
-    text::join(labels.iter().map(|(key, value)| format!("{key}={value}")), ", ")
-}
-
 fn enroll_many(config: &Config, args: &Enroll, entrants: &[Entrant]) -> Result<Output> {
     let row = |it: &Entrant| {
         let role = if it.builder == Some(true) { "yes" } else { "" };
-        [it.device.to_string(), it.fingerprint.to_string(), role.into(), describe(&it.labels)]
+        [it.device.to_string(), it.fingerprint.to_string(), role.into(), describe_labels(&it.labels)]
     };
     let mut shown = table(["DEVICE", "FINGERPRINT", "BUILDER", "LABELS"], entrants.iter().map(row));
     let question = "These are the broker's word. Enroll them?";
@@ -173,7 +170,7 @@ pub fn replace(config: &Config, args: &Replace) -> Result<Output> {
 pub fn label(config: &Config, args: &Label) -> Result<Output> {
     let devices =
         enrolment::label(config, &args.devices, &args.labels.iter().cloned().collect(), &args.remove)?;
-    let rows = devices.iter().map(|(id, labels)| [id.to_string(), describe(labels)]);
+    let rows = devices.iter().map(|(id, labels)| [id.to_string(), describe_labels(labels)]);
     args.publish.if_needed(
         config,
         json!({"devices": devices}),

@@ -25,7 +25,7 @@ pub struct Select {
     /// Only this class, where * stands for any text; with several, any of them
     #[arg(long, value_name = "CLASS")]
     class: Vec<String>,
-    /// Only these devices, until the next rollout to all
+    /// Only these devices; a rule for them lasts until the next rollout to all
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     id: Vec<Name>,
 }

@@ -2,7 +2,9 @@
 
 pub mod args;
 mod devices;
+mod filter;
 mod flags;
+mod history;
 mod pull;
 mod questions;
 mod rollout;
@@ -11,7 +13,7 @@ mod steering;
 mod trust;
 
 use super::{Context, Output, operator::signing_key};
-use crate::base::{Name, Result};
+use crate::base::{Name, Result, text};
 use crate::fleet::changes::{Change, Steering};
 use crate::fleet::editor::{self, Extent};
 use crate::fleet::{enrolment, overrides, serve::Server};
@@ -19,7 +21,17 @@ use crate::protocol::orders::Order;
 use args::{Fleet, Key};
 use serde_json::json;
 
+/// The typed arguments have neither the command's name nor `--message`, which all the commands share.
+fn state_purpose() {
+    let matches = super::command().get_matches();
+    if let Some((name, matches)) = matches.subcommand_matches("fleet").and_then(|fleet| fleet.subcommand()) {
+        let message = matches.get_one::<String>("message").map(|message| text::excerpt(message));
+        crate::fleet::history::set_purpose(name.into(), message.filter(|message| !message.is_empty()));
+    }
+}
+
 pub fn fleet(context: &Context, command: Fleet) -> Result<Output> {
+    state_purpose();
     let config = &*context.config;
     let change = |model: Name, key: Key, change| {
         let applied = editor::apply(config, &signing_key(&key.key)?, &model, &change, key.skip_checks)?;
@@ -28,12 +40,13 @@ pub fn fleet(context: &Context, command: Fleet) -> Result<Output> {
     let order = |order, args: args::Order| change(args.model, args.key, Change::Order(order, args.device));
     match command {
         Fleet::Rollout(args) => rollout::rollout(context, *args),
-        Fleet::Status { watch, html } => status::status(context, watch, html.as_deref()),
+        Fleet::Status(args) => status::status(context, &args),
+        Fleet::History(args) => history::history(config, &args),
         Fleet::Classes => status::classes(config),
         Fleet::Why { device, model, key } => questions::why(config, &device, model.as_ref(), key.as_deref()),
         Fleet::Logs { device, model, key } => questions::logs(config, &device, &model, &key),
         Fleet::Advance(args) => steering::advance(context, args),
-        Fleet::Controller(args) => steering::controller(config, args),
+        Fleet::Controller { args, listen } => steering::controller(config, args, listen),
         Fleet::Wait(args) => steering::wait(context, args),
         Fleet::Pause(args) => steering::steer(config, args, Steering::Pause),
         Fleet::Resume(args) => steering::steer(config, args, Steering::Resume),

@@ -1,11 +1,10 @@
 //! `fleet pull`: its flags, whose comments are the `--help` text, and what it shows and asks.
 
 use crate::base::{Result, text};
-use crate::cli::output::printable;
+use crate::cli::output::confirm;
 use crate::cli::{Context, Output, operator::signing_key};
 use crate::fleet::pull::{Outcome, Pull};
 use serde_json::json;
-use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -41,19 +40,12 @@ fn describe(outcome: &Outcome) -> String {
     lines.iter().map(|line| line.replace('\n', " ") + "\n").collect()
 }
 
-fn confirm(difference: &str) -> Result<bool> {
-    write!(std::io::stderr(), "{}Take this into the fleet file? [y/N] ", printable(difference))?;
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
-}
-
 pub fn pull(context: &Context, args: &Args) -> Result<Output> {
     let pull = Pull::look(&context.config, args.key.as_deref().map(signing_key).transpose()?.as_ref())?;
     let (mut shown, is_news) = (describe(&pull.outcome), !pull.outcome.documents.is_empty());
     let (mut is_taken, mut failure) = (false, None);
     if is_news && !args.dry_run {
-        is_taken = args.yes || (std::io::stdin().is_terminal() && confirm(&std::mem::take(&mut shown))?);
+        is_taken = args.yes || confirm(&mut shown, "Take this into the fleet file?")?;
         if is_taken {
             pull.take(&context.config)?;
             shown += "The fleet file is updated; commit it.";

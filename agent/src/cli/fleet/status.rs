@@ -1,21 +1,81 @@
 //! `fleet status` and `fleet classes`.
 
-use crate::advance::failure::Failure;
-use crate::base::{Error, Name, Result, durable, text};
+use super::filter::{self, Check};
+use crate::advance::{Time, failure::Failure};
+use crate::base::{Error, Name, Result, Span, durable, text};
 use crate::cli::output::{self, or_dash, table};
 use crate::cli::{Context, Output};
 use crate::config::Config;
-use crate::fleet::file::{FleetFile, follow_links};
+use crate::fleet::file::{Contents, FleetFile, follow_links};
+use crate::fleet::history::Recorder;
+use crate::fleet::listing::{self, Filter};
 use crate::fleet::observer::Observer;
 use crate::fleet::overview::{ClassSummary, Counts, Device, Overview, Progress};
 use crate::fleet::{editor, page, rollout::leases};
 use crate::protocol::status::State;
 use serde_json::json;
+use std::collections::BTreeMap;
 use std::io::{IsTerminal, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub fn status(context: &Context, watch: bool, html: Option<&Path>) -> Result<Output> {
+#[derive(clap::Args)]
+#[group(id = "status")]
+pub struct Args {
+    /// Keep showing it as it changes
+    #[arg(long)]
+    watch: bool,
+    /// Write it as one self-contained page [default: standard output]
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
+    html: Option<PathBuf>,
+    /// Fail if a device is failing, offline or behind, if a rollout has stopped, or if there is a warning
+    #[arg(long, conflicts_with = "watch")]
+    check: bool,
+    /// Let --check excuse a device that has been offline for less than this
+    #[arg(long, value_name = "TIME", requires = "check")]
+    grace: Option<Span>,
+    #[command(flatten)]
+    filter: filter::Flags,
+}
+
+/// The JSON of `fleet status`.
+#[derive(serde::Serialize)]
+struct Status<'a> {
+    #[serde(flatten)]
+    overview: Overview<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    check: Option<Check>,
+}
+
+impl<'a> Status<'a> {
+    fn of(
+        observer: &'a Observer,
+        file: &'a Contents,
+        history: &Recorder,
+        warnings: Vec<Error>,
+        filter: &Filter,
+        args: &Args,
+    ) -> Self {
+        let (mut behind, mut check, now) = (BTreeMap::new(), args.check.then(Check::default), leases::now());
+        for row in listing::rows(&observer.census, file, &history.last_seen).filter(|row| filter.admits(row))
+        {
+            if let Some(check) = &mut check {
+                check.examine(&row, filter.model.as_ref(), args.grace.unwrap_or_default(), now);
+            }
+            behind.insert(row.id, row.behind);
+        }
+        let mut overview = Overview::of_some(&observer.census, file, warnings, &|id| behind.contains_key(id));
+        filter.model.iter().for_each(|model| overview.keep_to(model));
+        for device in &mut overview.devices {
+            device.behind = behind.remove(device.id).unwrap_or_default();
+            device.last_seen = history.last_seen.get(device.id).copied();
+        }
+        Self { overview, check }
+    }
+}
+
+pub fn status(context: &Context, args: &Args) -> Result<Output> {
+    let (watch, html) = (args.watch, args.html.as_deref());
     let (config, to_stdout) = (&*context.config, html == Some(Path::new("-")));
     if (watch || to_stdout) && context.json || (watch && to_stdout) {
         fail!(
@@ -23,33 +83,39 @@ pub fn status(context: &Context, watch: bool, html: Option<&Path>) -> Result<Out
             "standard output can take only one of --json, --watch and a page; give --html a file"
         );
     }
-    let mut file = FleetFile::read(config)?.contents;
+    let (mut file, mut history) = (FleetFile::read(config)?.contents, Recorder::for_reading(config)?);
     let (mut observer, mut shown) = (Observer::open(&config.mqtt, &file)?, String::new());
     let (html, mut unreadable) = (html.filter(|_| !to_stdout).map(follow_links).transpose()?, None);
     loop {
         let of_file =
             editor::warnings(config, &observer, &file)?.into_iter().chain(leases::warnings(config, &file));
         let warnings = unreadable.into_iter().chain(of_file).collect();
-        let overview = Overview::of(&observer.census, &file, warnings);
+        let filter = args.filter.to_filter(leases::now())?;
+        if observer.outage.is_none() {
+            history.look(&observer.census, &file);
+        }
+        let status = Status::of(&observer, &file, &history, warnings, &filter, args);
+        let overview = &status.overview;
+        let verdict = status.check.as_ref().and_then(|check| check.verdict(overview, &filter));
         if to_stdout {
-            return Output::new(json!({}), page::render(&overview, false));
+            return Ok(Output::new(json!({}), page::render(overview, false))?.failing(verdict));
         }
         if let Some(path) = &html {
-            durable::replace_keeping_access(
-                path,
-                page::render(&overview, watch).as_bytes(),
-                durable::PUBLIC,
-            )?;
+            durable::replace_keeping_access(path, page::render(overview, watch).as_bytes(), durable::PUBLIC)?;
         }
         match &html {
             _ if watch => {}
-            _ if context.json => return Output::streamed(&overview),
-            Some(path) => return Output::new(json!({}), format!("wrote {}", path.display())),
+            _ if context.json && verdict.is_none() => return Output::streamed(&status),
+            _ if context.json => return Ok(Output::new(&status, "")?.failing(verdict)),
+            Some(path) => {
+                return Ok(Output::new(json!({}), format!("wrote {}", path.display()))?.failing(verdict));
+            }
             None => {
-                return Output::new(json!({}), describe_devices(&overview.devices) + &summarise(&overview));
+                let devices = describe_devices(&overview.devices, filter.model.as_ref(), leases::now());
+                return Ok(Output::new(json!({}), devices + &summarise(overview))?.failing(verdict));
             }
         }
-        let summary = output::printable(&summarise(&overview));
+        let summary = output::printable(&summarise(overview));
         if summary != shown {
             let clear = if std::io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "\n" };
             if write!(std::io::stdout(), "{clear}{summary}").is_err() {
@@ -133,15 +199,22 @@ fn summarise(overview: &Overview) -> String {
     text::join(parts.iter().filter(|part| !part.is_empty()), "\n")
 }
 
-fn describe_devices(devices: &[Device]) -> String {
+fn describe_devices(devices: &[Device], only: Option<&Name>, now: Time) -> String {
     let mut rows = Vec::new();
     for device in devices {
-        let (id, link) = (device.id.to_string(), if device.online { "online" } else { "offline" }.to_owned());
-        if device.models.is_empty() || device.error.is_some() {
+        let link = match (device.online, device.last_seen) {
+            (true, _) => "online".into(),
+            (false, Some(seen)) => format!("offline (seen {} ago)", seen.until(now).max(Span::seconds(1))),
+            (false, None) => "offline".to_owned(),
+        };
+        let id = device.id.to_string();
+        let models =
+            Vec::from_iter(device.models.iter().filter(|it| only.is_none_or(|only| it.name == *only)));
+        if models.is_empty() || device.error.is_some() {
             let problem = device.error.map(|error| error.code.to_string()).unwrap_or_default();
             rows.push([id.clone(), link.clone(), "-".into(), "-".into(), "-".into(), problem]);
         }
-        for model in device.models {
+        for model in models {
             let unverified = if model.verified == Some(false) { ", unverified" } else { "" };
             let state =
                 format!("{}{unverified}{}", model.state, if model.pinned { ", local override" } else { "" });

@@ -3,7 +3,7 @@
 use super::args::{Advance, Rollback, Steer, Wait};
 use super::rollout::{describe_event, topic};
 use super::status::describe_failures;
-use crate::base::{Name, Result, text};
+use crate::base::{Name, Result, heap, text};
 use crate::cli::output::{or_dash, printable, table};
 use crate::cli::{Context, Output, follow::Display, operator::signing_key};
 use crate::config::Config;
@@ -65,7 +65,12 @@ pub fn advance(context: &Context, Advance { key, setup }: Advance) -> Result<Out
     Ok(Output::new(json!({"rollouts": rollouts}), text)?.failing(error.or(untold.into_iter().next())))
 }
 
-pub fn controller(config: &Config, Advance { key, setup }: Advance) -> Result<Output> {
+pub fn controller(
+    config: &Config,
+    Advance { key, setup }: Advance,
+    listen: Option<std::net::SocketAddr>,
+) -> Result<Output> {
+    heap::share_one_arena();
     let (started, mut logged) = (Instant::now(), BTreeMap::new());
     let mut tell = |model: &Name, event: Event| {
         let message = printable(&describe_event(&event));
@@ -74,7 +79,7 @@ pub fn controller(config: &Config, Advance { key, setup }: Advance) -> Result<Ou
             tracing::info!("{model}: {message}");
         }
     };
-    Controller::run(config, &signing_key(&key.key)?, &setup, key.skip_checks, &mut tell, &mut |_, _| ())?;
+    Controller::run(config, &signing_key(&key.key)?, &setup, key.skip_checks, listen, &mut tell)?;
     Output::new(json!({}), "")
 }
 

@@ -2,7 +2,8 @@
 
 mod serving;
 
-use super::editor::Editor;
+use super::dashboard::{Dashboard, View};
+use super::editor::{self, Editor};
 use super::rollout::{Event, Hosting, Means, Mover, Notifier, Recipients, Setback, Upkeep, stoppage};
 use crate::advance::{Milestone, Next, Step, Turn};
 use crate::base::{Error, Name, Result, Span};
@@ -10,8 +11,9 @@ use crate::config::{CommandLine, Config};
 use crate::release::keys::SigningKey;
 use serving::Serving;
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// A cron job that runs every hour keeps `fleet status` content.
@@ -126,18 +128,22 @@ pub(crate) struct Controller<'a> {
     /// What keeps every rollout from moving: the broker, or the fleet file.
     fault: Option<Error>,
     setbacks: BTreeMap<Name, Setback>,
+    /// For the page: what each rollout waits for, and the longest that a step has taken.
+    waits: BTreeMap<Name, String>,
+    slowest_step: Duration,
 }
 
 impl Controller<'_> {
-    /// Runs until the process is ended. `after_turn` gets the fleet as it stands, and what is amiss.
+    /// Runs until the process is ended. The page and the metrics are served at `listen`.
     pub fn run(
         config: &Config,
         key: &SigningKey,
         setup: &Setup,
         skip_checks: bool,
+        listen: Option<SocketAddr>,
         tell: &mut dyn FnMut(&Name, Event),
-        after_turn: &mut dyn FnMut(&Editor, Vec<Error>),
     ) -> Result<()> {
+        let dashboard = Dashboard::start(listen)?;
         let hosting = &setup.hosting();
         let means = Means {
             hosting,
@@ -152,6 +158,8 @@ impl Controller<'_> {
             serving: Serving::start(config, &setup.releases)?,
             fault: None,
             setbacks: BTreeMap::new(),
+            waits: BTreeMap::new(),
+            slowest_step: Duration::ZERO,
         };
         let mut notifier = Notifier::open(config, &setup.recipients, &controller.mover.editor.contents)?;
         tracing::info!(
@@ -165,9 +173,29 @@ impl Controller<'_> {
             notifier.follow(config, &controller.mover.editor.contents);
             controller.take_steps(tell);
             let untold = notifier.follow(config, &controller.mover.editor.contents);
-            let setbacks = controller.setbacks.values().map(|setback| &setback.error);
-            let faults = controller.fault.iter().chain(setbacks).cloned().chain(untold).collect();
-            after_turn(&controller.mover.editor, faults);
+            if let Some(dashboard) = dashboard.as_ref().filter(|dashboard| dashboard.is_due()) {
+                dashboard.show(controller.view(untold));
+            }
+        }
+    }
+
+    fn view(&self, untold: Vec<Error>) -> View<'_> {
+        let Editor { config, observer, contents, history, .. } = &self.mover.editor;
+        let of_file = editor::warnings(config, observer, contents).unwrap_or_else(|error| vec![error]);
+        let own = self.fault.iter().chain(self.setbacks.values().map(|setback| &setback.error));
+        let mut warnings = Vec::from_iter(own.cloned().chain(untold));
+        for warning in of_file {
+            if !warnings.iter().any(|known| known.code == warning.code) {
+                warnings.push(warning);
+            }
+        }
+        View {
+            observer,
+            file: contents,
+            history,
+            waits: &self.waits,
+            warnings,
+            slowest_step: self.slowest_step,
         }
     }
 
@@ -197,7 +225,16 @@ impl Controller<'_> {
 
     fn advance(&mut self, model: Name, tell: &mut dyn FnMut(&Name, Event)) {
         let earlier = self.setbacks.remove(&model);
-        match self.mover.advance(&model, &mut |event| tell(&model, event)) {
+        let started = Instant::now();
+        let advanced = self.mover.advance(&model, &mut |event| tell(&model, event));
+        self.slowest_step = self.slowest_step.max(started.elapsed());
+        match &advanced {
+            Ok(Some(Turn { next: Next::Wait(reason), .. })) => {
+                self.waits.insert(model.clone(), reason.to_string())
+            }
+            _ => self.waits.remove(&model),
+        };
+        match advanced {
             Ok(turn) => turn.iter().filter_map(Event::of_turn).for_each(|event| tell(&model, event)),
             Err(error) => {
                 let setback = Setback::after(earlier, error.about(&model));

@@ -4,8 +4,9 @@ pub(crate) mod replacement;
 pub(crate) mod sheet;
 
 use super::file::{Contents, FleetFile, Section};
+use super::history::{self, Event};
 use super::{observer::Observer, roster};
-use crate::base::{Digest, Name, Result, document::Document, text};
+use crate::base::{Name, Result, text};
 use crate::config::Config;
 use crate::protocol::selector::{Candidate, Labels, Selector};
 use crate::protocol::topics::{self, Leaf};
@@ -41,11 +42,15 @@ fn set_labels(file: &mut Contents, device: &Name, set: &Labels, remove: &[Name])
     Ok(())
 }
 
-/// Returns how many of them it has changed.
-fn enter(file: &mut Contents, entrants: &[Entrant]) -> Result<usize> {
+pub(crate) fn describe_labels(labels: &Labels) -> String {
+    text::join(labels.iter().map(|(key, value)| format!("{key}={value}")), ", ")
+}
+
+/// Returns those that it has changed, each with a detail for the history.
+fn enter(file: &mut Contents, entrants: &[Entrant]) -> Result<Vec<(Name, String)>> {
     let enrolled =
         file.devices.iter().filter_map(|(id, it)| Some((it.fingerprint.as_ref()?.to_string(), id.clone())));
-    let (mut owners, mut changed) = (BTreeMap::from_iter(enrolled), 0);
+    let (mut owners, mut changed) = (BTreeMap::from_iter(enrolled), Vec::new());
     for Entrant { device, fingerprint, builder, labels } in entrants {
         if let Some(other) = owners.insert(fingerprint.to_string(), device.clone()).filter(|id| id != device)
         {
@@ -56,7 +61,10 @@ fn enter(file: &mut Contents, entrants: &[Entrant]) -> Result<usize> {
         (section.fingerprint, section.builder) =
             (Some(fingerprint.clone()), builder.unwrap_or(before.builder));
         set_labels(file, device, labels, &[])?;
-        changed += usize::from(file.devices.get(device) != Some(&before));
+        let after = file.section_mut(Some(device));
+        if *after != before {
+            changed.push((device.clone(), if after.builder { "as a builder" } else { "" }.into()));
+        }
     }
     Ok(changed)
 }
@@ -84,11 +92,12 @@ pub(crate) fn enroll(config: &Config, entrant: &Entrant) -> Result<bool> {
         return Err(wrong_fingerprint(device));
     }
     let mut file = FleetFile::read_to_change(config)?;
-    enter(&mut file.contents, std::slice::from_ref(entrant))?;
+    let changed = enter(&mut file.contents, std::slice::from_ref(entrant))?;
     if let Some(classes) = report.and_then(roster::classes_of) {
         file.contents.section_mut(Some(device)).classes = classes;
     }
     file.save()?;
+    history::note(&file, Event::Enrolled, changed);
     Ok(report.is_some())
 }
 
@@ -118,7 +127,7 @@ pub(crate) fn enroll_all(config: &Config, entrants: &[Entrant], is_dry_run: bool
         enter(file, entrants)
     };
     let mut planned = FleetFile::read(config)?.contents;
-    let changed = admit(&mut planned)?;
+    let changed = admit(&mut planned)?.len();
     let observer = if_reachable(config, || Observer::open(&config.mqtt, &planned));
     let census = observer.as_ref().map(|observer| &observer.census);
     let reporters = census.iter().flat_map(|census| census.reports());
@@ -139,9 +148,10 @@ pub(crate) fn enroll_all(config: &Config, entrants: &[Entrant], is_dry_run: bool
     }
     if !is_dry_run {
         let mut file = FleetFile::read_to_change(config)?;
-        admit(&mut file.contents)?;
+        let changed = admit(&mut file.contents)?;
         census.iter().for_each(|census| file.contents.remember(census));
         file.save()?;
+        history::note(&file, Event::Enrolled, changed);
     }
     Ok(Intake { changed, checked })
 }
@@ -185,15 +195,12 @@ pub(crate) fn label(
     let mut file = FleetFile::read_to_change(config)?;
     devices.iter().try_for_each(|device| set_labels(&mut file.contents, device, set, remove))?;
     file.save()?;
-    Ok(devices.iter().map(|id| (id.clone(), file.contents.section_mut(Some(id)).labels.clone())).collect())
-}
-
-/// Whether the fleet file asks for something that was never published.
-pub(crate) fn has_unpublished_changes(file: &Contents) -> bool {
-    file.devices.keys().map(Some).chain([None]).any(|device| {
-        let published = file.section(device).and_then(|section| section.published);
-        file.desired(device).is_some_and(|desired| Some(Digest::of(&desired.to_compact())) != published)
-    })
+    let labels = |id: &Name| (id.clone(), file.contents.section_mut(Some(id)).labels.clone());
+    let labelled = BTreeMap::from_iter(devices.iter().map(labels));
+    let detail =
+        |labels: &Labels| if labels.is_empty() { "with nothing".into() } else { describe_labels(labels) };
+    history::note(&file, Event::Labelled, labelled.iter().map(|(id, labels)| (id.clone(), detail(labels))));
+    Ok(labelled)
 }
 
 /// Returns what the file had of it.
@@ -223,6 +230,7 @@ pub(crate) fn forget(config: &Config, device: &Name) -> Result<()> {
         fail!(UnknownDevice, "neither the fleet file nor the broker knows {device}");
     }
     file.save()?;
+    history::note(&file, Event::Forgotten, [(device.clone(), String::new())]);
     clear_reports(&observer, device);
     Ok(())
 }

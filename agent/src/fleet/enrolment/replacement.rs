@@ -4,6 +4,7 @@ use super::{Entrant, clear_reports, enter, strike_off, wrong_fingerprint};
 use crate::base::{Name, Result};
 use crate::config::Config;
 use crate::fleet::file::{Contents, FleetFile};
+use crate::fleet::history::{self, Event};
 use crate::fleet::{observer::Observer, roster};
 use crate::release::keys::Fingerprint;
 use serde::Serialize;
@@ -92,6 +93,18 @@ impl Replacement {
             contents.section_mut(Some(device)).classes = classes.clone();
         }
         file.save()?;
+        let key = format!("with the key {}", self.fingerprint);
+        let detail = if device == old {
+            format!("accepted again, {key}")
+        } else {
+            format!("took the place of {old}, {key}")
+        };
+        history::note(
+            &file,
+            Event::Forgotten,
+            (device != old).then(|| (old.clone(), format!("for {device}"))),
+        );
+        history::note(&file, Event::Replaced, [(device.clone(), detail)]);
         observer.iter().for_each(|observer| clear_reports(observer, old));
         Ok(())
     }

@@ -182,8 +182,8 @@ mod tests {
     #[test]
     fn every_way_to_save_a_sheet_gives_the_same_devices() {
         let expected = json!([
-            {"device": "0142", "fingerprint": ["aaaaaaaa"; 4].join("-"), "builder": true, "labels": {"site": "Köln, Süd"}},
-            {"device": "cam-2", "fingerprint": ["bbbbbbbb"; 4].join("-"), "builder": false, "labels": {}},
+            {"device": "0142", "fingerprint": (["aaaaaaaa"; 4].join("-")), "builder": true, "labels": {"site": "Köln, Süd"}},
+            {"device": "cam-2", "fingerprint": (["bbbbbbbb"; 4].join("-")), "builder": false, "labels": {}},
         ]);
         for sheet in [
             "id,fingerprint,builder,site\n0142,$A,yes,\"Köln, Süd\"\ncam-2,$B",

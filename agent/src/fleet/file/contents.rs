@@ -1,7 +1,7 @@
 //! What the fleet file holds, and the desired state that follows from it.
 
 use crate::advance::Record;
-use crate::base::{Digest, Name};
+use crate::base::{Digest, Name, document::Document};
 use crate::protocol::desired::{Desired, Rule, Target};
 use crate::protocol::{orders::Orders, selector::Labels};
 use crate::release::keys::Fingerprint;
@@ -149,6 +149,12 @@ impl Contents {
     pub(super) fn oldest_format(&self) -> i64 {
         let is_new = |it: &Record| it.policy.is_some() || !it.progress.rolled_back.is_empty();
         if self.has_labels() || self.rollouts.values().any(is_new) { 2 } else { 1 }
+    }
+
+    /// Whether the section says just what was last published from it.
+    pub(crate) fn is_published(&self, device: Option<&Name>) -> bool {
+        let published = self.section(device).and_then(|section| section.published);
+        self.desired(device).is_none_or(|desired| Some(Digest::of(&desired.to_compact())) == published)
     }
 
     pub fn is_pinned(&self, device: &Name, model: &Name) -> bool {

@@ -48,6 +48,7 @@ impl Upkeep {
             }
             (self.must_mend, self.differs_since) = (false, None);
         }
+        editor.history.look(&editor.observer.census, &editor.contents);
         Ok(())
     }
 }
