@@ -51,10 +51,28 @@ def probe():
     return {"flavour": "tensorrt", "version": version, "arch": "aarch64", "gpu": gpu, "dla_cores": 0, "files": files}
 
 
+def use_timings():
+    """A cache is a list of words. Returns whether the shared one is rejected."""
+    own, shared = ([path.read_text()] if path.exists() else [] for path in map(Path, ["timing.cache", "shared.cache"]))
+    note("caches", "+".join(own + shared) or "none")
+    fault = shared and script().get("shared_cache")
+    if "times" in script():
+        words = " ".join(own + ([] if fault == "rejected" else shared) + [script()["times"]]).split()
+        Path("timing.cache").write_text(" ".join(dict.fromkeys(words)))
+        print("@stoker checkpoint 1", flush=True)
+    if fault == "crashes":
+        os.kill(os.getpid(), signal.SIGSEGV)
+    return fault == "rejected"
+
+
 def build():
     (here / "build.json").write_text(json.dumps(job))
     note("plugins", f"build {[Path(plugin).read_text() for plugin in job['plugins']]}")
-    note("caches", Path("timing.cache").read_text() if Path("timing.cache").exists() else "none")
+    note("settings", f"{job['workspace_mib']} {','.join(job['exclude_tactics'])} {job['optimization_level']}")
+    attempt = len((here / "settings").read_text().splitlines())
+    if logs := script().get("builds_fail_with", [])[attempt - 1 :]:
+        sys.exit(logs[0])
+    is_rejected = use_timings()
     behave()
     body = hashlib.sha256(Path(job["onnx"]).read_bytes() + json.dumps(probe()["gpu"]).encode()).digest() * 4
     body += script().get("salt", "").encode()
@@ -63,7 +81,7 @@ def build():
     version = bytes(map(int, probe()["version"].split(".")))
     plan = b"ftrt" + struct.pack("<IQQ", 0, 0, 32 + len(body)) + version + bytes(4) + body
     Path("model.plan").write_bytes(plan[: {"empty": 0, "cut": 100}.get(script().get("build"))])
-    return {}
+    return {"rejected_shared_timings": is_rejected}
 
 
 def raw_files(arrays, number):
@@ -97,6 +115,7 @@ def verify():
     note("plugins", f"verify {[Path(plugin).read_text() for plugin in job['plugins']]}")
     if hashlib.sha256(Path("model.plan").read_bytes()).hexdigest() == script().get("crashes_on_plan"):
         os.kill(os.getpid(), signal.SIGSEGV)
+    note("warm-ups", job.get("warm_up_ms"))
     behave()
     Path("out").write_bytes(struct.pack("<2f", *map(float, script().get("scores", [1, 2]))))
     outputs = [{"scores": {"dtype": "float32", "shape": [1, 2], "file": "out"}}] * len(job["samples"])
@@ -113,3 +132,6 @@ def verify():
 if log := script().get(f"{verb}_fails_with"):
     sys.exit(log)
 Path("result.json").write_text(json.dumps({"probe": probe, "build": build, "verify": verify}[verb]()))
+if verb == "verify" and script().get("crashes_after_result"):
+    print("@stoker result written", flush=True)
+    os.kill(os.getpid(), signal.SIGSEGV)

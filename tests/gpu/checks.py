@@ -1,5 +1,6 @@
 """Everything that needs a real GPU. `docs/testing.md` says how to run it."""
 
+import grp
 import hashlib
 import json
 import os
@@ -9,6 +10,7 @@ import sys
 import threading
 import traceback
 import urllib.request
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -115,6 +117,70 @@ def a_release_is_built_verified_and_shared():
         "cold equals warm": cold["sha256"] == warm["sha256"],
         "seconds": [cold["build"]["seconds"], warm["build"]["seconds"]],
     }
+
+
+def with_another_gpu_s_identity(cache):
+    """TensorRT may hold the UUID as bytes or as text. A version that holds none cannot tell such GPUs apart."""
+    text = subprocess.check_output(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], text=True).split()[0]
+    ours, other = uuid.UUID(text.removeprefix("GPU-")), uuid.uuid4()
+    return cache.replace(ours.bytes, other.bytes).replace(str(ours).encode(), str(other).encode())
+
+
+def another_gpu_s_timings_shorten_a_build_and_the_device_keeps_its_own():
+    """STOKER_OTHER_GPU is the index of a second GPU of this model. Without one, the cache's header is changed."""
+    index = os.environ.get("STOKER_OTHER_GPU")
+    maker = device("timings-maker", BUILDERS["python"] + (f"\ngpu = {index}" if index else ""))
+    cold, taker = device("timings-cold"), device("timings-taker")
+    release, export, fixed = HOME / "timed", HOME / "timed-export", ["--precision", "fp16", "--workspace", "1GiB"]
+    model = models.resnet18(2)[0]
+    maker.run("release", "create", model, "--name", "m", "--version", "1", "--key", KEY, "--out", release, *fixed)
+    install(maker, release)
+    install(cold, release)
+    maker.run("export", "m", "--out", export)
+    made = (export / "timing.cache").read_bytes()
+    cache = made if index else with_another_gpu_s_identity(made)
+    assert index or cache != made, "this TensorRT's cache holds no UUID to change; set STOKER_OTHER_GPU"
+    described = json.loads((export / "export.json").read_text())
+    described["timing_cache"]["sha256"] = hashlib.sha256(cache).hexdigest()
+    (export / "timing.cache").write_bytes(cache)
+    (export / "export.json").write_text(json.dumps(described))
+    maker.run("release", "supplement", release, export, "--key", KEY, "--timings-only")
+
+    own = models.classifier("timings-own", 1)
+    install(taker, own, "--version", "own", *fixed)
+    taker.run("remove", "m")
+    install(taker, release)
+    build = taker.record()["build"]
+    ratio = build["seconds"] / cold.record()["build"]["seconds"]
+    assert build["shared_timings"] == "used" and ratio <= 0.45, (ratio, build)
+    # Reproducible means that no layer was timed, so the first model's timings have outlived the merge.
+    taker.run("remove", "m")
+    install(taker, models.classifier("timings-own-2", 2), "--version", "own-2", *fixed)
+    assert taker.record()["build"]["reproducible"], taker.record()
+    return f"{ratio:.2f}x of the cold time"
+
+
+def cuda_works_under_the_unit_s_confinement():
+    """Needs root and systemd. The runtime and the binary must lie outside /home and /tmp, which the unit hides."""
+    unit = (HERE.parent.parent / "systemd/stoker.service").read_text().split("[Service]")[1].split("[Install]")[0]
+    lifecycle = ("Type=", "Exec", "User=", "Group=", "StateDirectory=", "Restart", "Watchdog", "Timeout", "KillMode=")
+    settings = [line for line in unit.splitlines() if "=" in line and not line.startswith(("#", *lifecycle))]
+    groups = [group.gr_name for group in grp.getgrall() if group.gr_name in ("video", "render")]
+    settings += ["User=nobody", f"SupplementaryGroups={' '.join(groups)}", "RuntimeDirectory=stoker-check"]
+    folder = "/run/stoker-check"
+    config = f'state_dir = "state"\n[runtimes.default]\n{BUILDERS["python"]}\nexclude_tactics = ["cudnn"]\n'
+    script = f'cd {folder}; cat >config.toml; HOME={folder} exec "$0" --config config.toml --json selftest'
+    command = ["systemd-run", "--quiet", "--wait", "--pipe", *(f"--property={line}" for line in settings)]
+    ended = subprocess.run([*command, "sh", "-c", script, rig.STOKER], input=config, capture_output=True, text=True)
+    assert ended.returncode == 0 and json.loads(ended.stdout)["verified"], ended.stdout + ended.stderr
+    return f"{len(settings)} settings"
+
+
+def uint8_outputs_are_judged(builder):
+    on = device(f"uint8-{builder}", BUILDERS[builder])
+    sample = models.sample(f"levels-{builder}", np.arange(256, dtype="f").reshape(1, 256))
+    install(on, models.to_uint8(f"uint8-{builder}"), "--sample", sample)
+    assert on.record()["test"]["outcome"] == "matched" and on.record()["test"]["max_difference"] == 0, on.record()
 
 
 def a_plan_that_fails_its_test_falls_back_to_the_onnx():
@@ -341,6 +407,8 @@ def check(case):
 alone = [
     (detect_reads_the_gpu,),
     (a_release_is_built_verified_and_shared,),
+    (another_gpu_s_timings_shorten_a_build_and_the_device_keeps_its_own,),
+    (cuda_works_under_the_unit_s_confinement,),
     (three_daemons_build_once_and_overflow_stops_at_the_canary,),
     (a_build_beside_a_busy_app_is_marked_and_not_shared,),
 ]
@@ -352,6 +420,7 @@ together = [
             open_shapes_and_int8,
             quantise_nodes,
             selftest_passes,
+            uint8_outputs_are_judged,
         )
         for builder in BUILDERS
     ],

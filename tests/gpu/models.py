@@ -67,6 +67,11 @@ def classifier(name, seed, batch=1):
     )
 
 
+def to_uint8(name):
+    cast = helper.make_node("Cast", ["levels"], ["mask"], to=TensorProto.UINT8)
+    return save(name, [cast], [("levels", TensorProto.FLOAT, [1, 256])], [("mask", TensorProto.UINT8, [1, 256])], {})
+
+
 def quantised(name):
     def round_trip(source, target):
         return [

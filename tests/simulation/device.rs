@@ -230,6 +230,9 @@ impl Device {
     fn start_what_may_start(&mut self) -> bool {
         let (now, mut changed) = (self.now(), false);
         for (slot, task) in schedule::agenda(&self.world, &self.steps) {
+            if !self.running.contains_key(&slot) {
+                reconcile::memory::step_down_ahead(self, &slot, &task, &self.readings.clone());
+            }
             let view = self.world.view(&slot);
             if (self.running.contains_key(&slot) && !task.overtakes_own_job())
                 || matches!(view.admit(&task, &now, &self.readings), Admission::Wait { .. })

@@ -121,7 +121,12 @@ impl Device {
     fn calm_down(&mut self) {
         (self.board.disk.is_full, self.board.disk.writes_left) = (false, None);
         self.board.wall_clock.get_or_insert(1_800_000_000);
-        self.readings = Readings { quiet: Quiet::Yes, available: Some(6 << 30), celsius: Some(50.0) };
+        self.readings = Readings {
+            quiet: Quiet::Yes,
+            available: Some(6 << 30),
+            celsius: Some(50.0),
+            ..Readings::default()
+        };
         for (runtime, probe) in self.board.runtimes.clone() {
             if !probe.facts.is_ok_and(|facts| facts.has_gpu()) {
                 self.board.replace_runtime(&runtime, true, &mut self.random);
@@ -328,8 +333,15 @@ impl Device {
             _ => {
                 self.readings = Readings {
                     quiet: if self.one_in(4) { Quiet::Busy("busy".into()) } else { Quiet::Yes },
-                    available: Some(if self.one_in(8) { 100 << 20 } else { 6 << 30 }),
+                    available: Some(if self.one_in(8) {
+                        100 << 20
+                    } else if self.one_in(8) {
+                        1200 << 20
+                    } else {
+                        6 << 30
+                    }),
                     celsius: Some(if self.one_in(8) { 95.0 } else { 50.0 }),
+                    ..Readings::default()
                 };
                 ("sensors", format!("{:?}", self.readings))
             }

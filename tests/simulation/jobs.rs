@@ -130,6 +130,8 @@ impl Device {
             workspace_mib: 64,
             contended: false,
             reproducible: None,
+            shared_timings: None,
+            memory: None,
             warnings: vec![],
         };
         self.add_engine(job.built_engine(release, plan, record)?, HistoryEvent::Built)

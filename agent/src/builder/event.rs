@@ -11,6 +11,8 @@ pub(super) enum Event<'a> {
     Checkpoint(u64),
     /// The worker is about to fail, and knows why.
     Refusal(Error),
+    /// The worker has written its result. What it does afterwards may fail without harm.
+    Done,
     /// The supervisor's last line, with the child's status.
     Exit(i32),
     /// A probe's findings: a file that was loaded, the CPU, and the symbol that names TensorRT's version.
@@ -25,6 +27,7 @@ impl<'a> Event<'a> {
             ("stage", stage) => Some(Self::Stage(stage)),
             ("checkpoint", timings) => timings.parse().ok().map(Self::Checkpoint),
             ("refusal", error) => serde_json::from_str(error).ok().map(Self::Refusal),
+            ("result", "written") => Some(Self::Done),
             ("exit", status) => status.parse().ok().map(Self::Exit),
             ("file", path) => Some(Self::File(path)),
             ("arch", arch) => Some(Self::Arch(arch)),

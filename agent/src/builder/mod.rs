@@ -23,6 +23,7 @@ use work_folder::WorkFolder;
 
 /// Names in a job's folder, which the Python worker knows too.
 pub const TIMING_CACHE: &str = "timing.cache";
+pub(crate) const SHARED_TIMING_CACHE: &str = "shared.cache";
 pub const LAYERS: &str = "layers.json";
 
 /// A way to drive TensorRT: its Python bindings, or trtexec.
@@ -82,6 +83,9 @@ pub struct BuildResult {
     /// What Stoker inferred, and this builder could not be told.
     #[serde(default)]
     pub warnings: Vec<String>,
+    /// TensorRT would not take the timings of another device.
+    #[serde(default)]
+    pub rejected_shared_timings: bool,
 }
 
 /// What an engine did, before anyone has judged it.

@@ -43,7 +43,13 @@ impl Python {
     ) -> Result<T> {
         WORKER.iter().try_for_each(|(name, source)| work_folder.write(name, source.as_bytes()))?;
         work_folder.write("job.json", &document::compact(job))?;
-        work_folder.run(&self.0, &["-B", "-m", "stoker_worker", verb].map(String::from), on_event)?;
+        let mut is_done = false;
+        let arguments = ["-B", "-m", "stoker_worker", verb].map(String::from);
+        let ran = work_folder.run(&self.0, &arguments, &mut |event| match Event::parse(event) {
+            Some(Event::Done) => is_done = true,
+            _ => on_event(event),
+        });
+        if is_done { work_folder.control.check() } else { ran }?;
         let unreadable =
             |cause: &dyn Display| error!(BuilderCrashed, "the worker left no readable result: {cause}");
         let result = text::read_bytes(&work_folder.path("result.json"), document::SIZE_LIMIT);

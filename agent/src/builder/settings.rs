@@ -6,6 +6,7 @@ use crate::model::{plan::Flavour, tensor::Interface};
 use crate::release::io_format::IoFormats;
 use crate::release::recipe::{Dla, LayerPrecision, Recipe, Tactic};
 use crate::release::{NamedFile, Variant, shapes::Profile};
+use crate::runtime::memory::{self, Saving, Savings};
 use crate::runtime::{Class, is_strongly_typed};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +14,10 @@ use std::path::Path;
 
 pub const ONNX: &str = "model/stoker-model.onnx";
 pub const CALIBRATION: &str = "calibration.cache";
+/// TensorRT's default is 3. At 1, it times only the few kernels that it expects to be fastest.
+const LOW_OPTIMIZATION_LEVEL: u8 = 1;
+/// An idle Jetson runs its GPU and memory at their lowest clocks, and raises them in steps under load.
+pub(crate) const WARM_UP_MS: u64 = 1000;
 
 /// What a builder is told. The Python worker reads it as its job.
 #[derive(Clone, Debug, Serialize)]
@@ -41,6 +46,8 @@ pub struct BuildSettings {
     pub optimization_level: Option<u8>,
     pub exclude_tactics: BTreeSet<Tactic>,
     pub timing_cache: bool,
+    /// The class is known in full, so it proves that a cache suits this GPU, whichever one made it.
+    pub trusts_class: bool,
     pub layer_details: bool,
 }
 
@@ -51,8 +58,12 @@ pub struct TestSettings {
     pub plugins: Vec<String>,
     pub dla_core: Option<u32>,
     pub profiles: Vec<Profile>,
+    /// How long to run before timing.
+    pub warm_up_ms: u64,
     #[serde(skip)]
     pub io: IoFormats,
+    #[serde(skip)]
+    pub uint8_outputs: BTreeSet<String>,
 }
 
 pub fn plugin_path(plugin: &NamedFile) -> String {
@@ -83,6 +94,7 @@ impl TestSettings {
             dla_core: recipe.dla.map(|dla| dla.core),
             profiles: profiles(&recipe),
             io: recipe.io,
+            ..Self::default()
         }
     }
 
@@ -129,8 +141,22 @@ impl BuildSettings {
             // The strongly typed versions never use these libraries.
             exclude_tactics: excluded.filter(|_| !strongly_typed).collect(),
             timing_cache: has_timing_cache(class),
+            trusts_class: class.is_complete(),
             layer_details: class.is_at_least(8, 2),
         }
+    }
+
+    /// `savings` are among those that the recipe leaves open.
+    pub(crate) fn with(mut self, savings: &Savings) -> Self {
+        for saving in savings {
+            match saving {
+                Saving::Workspace => self.workspace_mib = memory::smaller_workspace_mib(self.workspace_mib),
+                Saving::Tactics => self.exclude_tactics.extend(Tactic::KNOWN),
+                Saving::OptimizationLevel => self.optimization_level = Some(LOW_OPTIMIZATION_LEVEL),
+                Saving::Apps | Saving::Other(_) => {}
+            }
+        }
+        self
     }
 }
 

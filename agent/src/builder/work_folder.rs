@@ -64,6 +64,12 @@ impl<'a> WorkFolder<'a> {
         self.log.borrow().text()
     }
 
+    /// Forgets a run that is to be made again, so that its errors do not count against the next.
+    pub(super) fn restore_log(&self, earlier: &str) {
+        self.log.take();
+        earlier.lines().for_each(|line| self.log.borrow_mut().push(line));
+    }
+
     fn command(&self, program: &Path, arguments: &[String]) -> Command {
         let mut command =
             self.runtime.prefix.as_ref().map_or_else(|| process::command("env"), |prefix| prefix.command());

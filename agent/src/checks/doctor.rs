@@ -41,9 +41,11 @@ pub fn examine(
     checks.extend([gpu_access(config), clock(config), disk(config), keys(config), broker(config, daemon)]);
     checks.extend(config.apps.iter().map(|(name, settings)| app(&format!("app {name}"), settings)));
     checks.extend(single_file_mounts(config));
+    let world =
+        load::world(config.clone(), &Store::at(&config.state_dir)).map(|stored| World { probes, ..stored });
+    checks.extend(world.iter().flat_map(super::memory::examine));
     if let Some(version) = upgrade {
-        let stored = load::world(config.clone(), &Store::at(&config.state_dir))?;
-        checks.extend(stranded(&World { probes, ..stored }, &version));
+        checks.extend(stranded(&world?, &version));
     }
     Ok(checks)
 }

@@ -1,6 +1,7 @@
 //! Finds out whether this device can do its job: `doctor` looks, and `selftest` tries.
 
 pub mod doctor;
+mod memory;
 pub mod selftest;
 mod upgrade;
 mod verdict;

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 keywords!(Layout { Plain = "plain", Triton = "triton", DeepStream = "deepstream", Ultralytics = "ultralytics" });
 keywords!(Proof { Sha256 = "sha256", Version = "version", Success = "success" });
-keywords!(StopFor { Build = "build", Switch = "switch" });
+keywords!(StopFor { Build = "build", Switch = "switch", Memory = "memory" });
 
 section!(App {
     models: Vec<Name> = Vec::new(),

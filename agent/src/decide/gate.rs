@@ -3,8 +3,9 @@
 use super::readings::{Quiet, Readings};
 use super::{Task, View};
 use crate::base::clock::{self, Moment};
-use crate::base::{Bytes, Name, Span, units::MIB};
+use crate::base::{Name, Span};
 use crate::config::{BuildPolicy, StopFor, Window};
+use crate::runtime::memory::Saving;
 use jiff::ZonedDateTime;
 
 /// A wait that ends within this long is one that `sync` and `install` sit out.
@@ -57,15 +58,19 @@ impl View<'_> {
         Some(self.entry.waiting_since? + self.world.config.idle.deadline?.0)
     }
 
+    /// Whether the config names the times at which a build may disturb the app.
+    pub(super) fn is_scheduled(&self) -> bool {
+        !self.world.config.idle.windows.is_empty() || self.world.config.idle.deadline.is_some()
+    }
+
     /// Whether a build may run, and go on running, whatever the app is doing.
     pub fn may_disturb(&self, now: &Now) -> bool {
         let idle = &self.world.config.idle;
-        let unscheduled = idle.windows.is_empty() && idle.deadline.is_none();
         self.entry.hurry
             || self.outage().is_some()
             || self.deadline().is_some_and(|deadline| now.moment >= deadline)
             || (!idle.windows.is_empty() && closed(&idle.windows, now).is_none())
-            || (unscheduled && self.stops_apps_for(StopFor::Build))
+            || (!self.is_scheduled() && (self.stops_apps_for(StopFor::Build) || self.builds_without_apps()))
     }
 
     /// Why a build must not run at all just now, idle or not.
@@ -82,27 +87,20 @@ impl View<'_> {
             .collect()
     }
 
-    /// A guess. The guard that watches memory during the job is what protects the app.
-    pub fn memory_needed(&self, task: &Task) -> u64 {
-        let limits = &self.world.config.limits;
-        let working = match task {
-            Task::Build { release, .. } => {
-                let variant = self
-                    .world
-                    .releases
-                    .get(release)
-                    .zip(self.facts())
-                    .and_then(|(manifest, facts)| manifest.variant_for(&facts.class));
-                let weights: u64 =
-                    variant.into_iter().flat_map(|variant| variant.files()).map(|file| file.size).sum();
-                limits.build_memory.map_or(700 * MIB + 3 * weights, |Bytes(bytes)| bytes)
-            }
-            Task::Test { engine } if self.facts().is_some_and(|facts| facts.has_gpu()) => {
-                400 * MIB + self.stored.get(engine).map_or(0, |engine| 2 * engine.size)
-            }
-            _ => return 0,
+    /// The apps that are stopped for the task, once it may disturb them.
+    pub(crate) fn apps_to_stop(&self, task: &Task) -> Vec<Name> {
+        let purpose = match task {
+            Task::Build { .. } => StopFor::Build,
+            Task::Test { .. } | Task::Switch { .. } | Task::Revert { .. } => StopFor::Switch,
+            _ => return Vec::new(),
         };
-        working + limits.memory_reserve.0
+        let mut apps = self.apps_stopped_for(purpose);
+        if self.savings(task).contains(&Saving::Apps) {
+            apps.extend(self.apps_stopped_for(StopFor::Memory));
+            apps.sort();
+            apps.dedup();
+        }
+        apps
     }
 
     /// `readings` are needed only for tasks that use the GPU.
@@ -113,11 +111,8 @@ impl View<'_> {
         }
         let is_live = |engine: &String| self.stored.current.as_ref() == Some(engine);
         let stop_apps = match task {
-            Task::Build { .. } if self.may_disturb(now) => self.apps_stopped_for(StopFor::Build),
-            Task::Test { .. } | Task::Switch { .. } | Task::Revert { .. } => {
-                self.apps_stopped_for(StopFor::Switch)
-            }
-            _ => Vec::new(),
+            Task::Build { .. } if !self.may_disturb(now) => Vec::new(),
+            _ => self.apps_to_stop(task),
         };
         let leads_to_switch = match task {
             Task::Switch { .. } => true,
@@ -147,16 +142,17 @@ impl View<'_> {
     fn admit_to_gpu(&self, task: &Task, now: &Now, readings: &Readings, stop_apps: Vec<Name>) -> Admission {
         let idle = &self.world.config.idle;
         let mut reasons = Vec::from_iter(readings.too_hot(idle.temperature_below_celsius));
-        let needed = self.memory_needed(task);
         // Stopping the apps is what frees the memory.
-        if let Some(free) = readings.available.filter(|free| *free < needed && stop_apps.is_empty()) {
-            reasons.push(format!("needs {}, {} free", Bytes(needed), Bytes(free)));
-        }
+        reasons.extend(self.shortage(task, &self.savings(task), readings).filter(|_| stop_apps.is_empty()));
         let is_build = matches!(task, Task::Build { .. });
         let mut brief = false;
         if is_build && !self.may_disturb(now) {
             match (self.outside_build_window(now), &readings.quiet) {
                 (Some(reason), _) => reasons.push(reason),
+                (None, _) if self.builds_without_apps() => {
+                    reasons.push("it fits only while the app is stopped".into());
+                    reasons.extend(closed(&idle.windows, now));
+                }
                 (None, Quiet::Busy(reason)) => {
                     reasons.extend([reason.clone()].into_iter().chain(closed(&idle.windows, now)))
                 }

@@ -4,9 +4,10 @@
 //! `View::decide` picks a slot's next step, `gate` says whether it may start now, and `retry` how often.
 
 mod adopt;
-
+pub(crate) mod estimate;
 pub mod gate;
 mod links;
+mod memory;
 mod pursue;
 pub mod readings;
 pub mod retry;

@@ -1,6 +1,7 @@
 //! What the board's sensors say, as far as a decision depends on it.
 
 use crate::base::Span;
+use crate::runtime::memory::Swap;
 
 /// Whether the board has been idle for long enough.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,14 +16,23 @@ pub enum Quiet {
 #[derive(Clone, Debug)]
 pub struct Readings {
     pub quiet: Quiet,
-    /// The system's memory, or a discrete GPU's if that is less.
+    /// The RAM that can be had without swapping.
     pub available: Option<u64>,
+    pub swap: Swap,
+    /// A discrete GPU's own memory.
+    pub gpu_free: Option<u64>,
     pub celsius: Option<f64>,
 }
 
 impl Default for Readings {
     fn default() -> Self {
-        Self { quiet: Quiet::Listening(Span(0)), available: None, celsius: None }
+        Self {
+            quiet: Quiet::Listening(Span(0)),
+            available: None,
+            swap: Swap::default(),
+            gpu_free: None,
+            celsius: None,
+        }
     }
 }
 

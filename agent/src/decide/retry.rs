@@ -7,7 +7,7 @@ use crate::records::ledger::Attempts;
 
 /// With the pauses between them, about a day.
 const NETWORK_LIMIT: u32 = 36;
-const USUAL_LIMIT: u32 = 3;
+pub(crate) const USUAL_LIMIT: u32 = 3;
 const LONGEST_PAUSE: Span = Span::minutes(60);
 
 /// How many attempts may end in `code`, and the first pause after one.

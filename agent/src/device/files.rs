@@ -58,8 +58,11 @@ impl SystemFiles {
 
     /// A `/proc/meminfo` figure, in bytes.
     pub fn memory(&self, key: &str) -> Option<u64> {
-        let text = self.read("/proc/meminfo")?;
-        let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
-        value.split_whitespace().next()?.parse::<u64>().ok()?.checked_mul(1024)
+        meminfo_figure(&self.read("/proc/meminfo")?, key)
     }
+}
+
+pub(super) fn meminfo_figure(meminfo: &str, key: &str) -> Option<u64> {
+    let value = meminfo.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
+    value.split_whitespace().next()?.parse::<u64>().ok()?.checked_mul(1024)
 }

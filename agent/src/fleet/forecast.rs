@@ -1,9 +1,12 @@
 //! What a release will come to on each class, worked out from the devices' reports before anything is sent.
 
+mod memory;
+
 use super::census::Census;
 use super::file::{Contents, Section};
 use crate::base::document::Document;
 use crate::base::{Digest, Error, FileRef, Name, Result, text};
+use crate::decide::estimate::Outlook;
 use crate::protocol::report::{Report, Runtime, Signer};
 use crate::protocol::selector::{Candidate, Selector};
 use crate::release::features::Feature;
@@ -163,6 +166,9 @@ pub struct Forecast {
     /// The device that builds for all of them; otherwise each builds for itself.
     pub builder: Option<Name>,
     pub error: Option<Error>,
+    /// About the first of them that is short of memory for its build.
+    #[serde(skip)]
+    pub(super) shortage: Option<Error>,
     /// To all these devices together, if none holds any of the files yet.
     pub bytes: u64,
 }
@@ -210,7 +216,17 @@ pub fn forecast<'a>(
     audience: impl Iterator<Item = &'a Report>,
     builders: &BTreeMap<String, Vec<Name>>,
 ) -> Vec<Forecast> {
-    let mut groups = BTreeMap::new();
+    forecast_after(release, audience, builders, &[])
+}
+
+/// Goes by the memory that builds of the model took on the devices in `fleet`.
+pub(super) fn forecast_after<'a>(
+    release: &Release,
+    audience: impl Iterator<Item = &'a Report>,
+    builders: &BTreeMap<String, Vec<Name>>,
+    fleet: &[&Report],
+) -> Vec<Forecast> {
+    let (mut groups, peaks) = (BTreeMap::new(), memory::Peaks::of(&release.manifest.name, fleet));
     for report in audience {
         for runtime in report.runtimes_for(&release.manifest.name) {
             let class = report.class_name(runtime);
@@ -219,14 +235,23 @@ pub fn forecast<'a>(
                 .distrust(report, None)
                 .or_else(|| release.too_new_for(report))
                 .map_or_else(|| foresee(release, report, runtime, builder.is_some()), Err);
+            let builds =
+                matches!(outcome, Ok((Verdict::Build, _))) && builder.is_none_or(|id| *id == report.device);
+            let (outcome, shortage) =
+                match peaks.outlook(&release.manifest, report, runtime).filter(|_| builds) {
+                    Some(Outlook::Hopeless(error)) => (Err(error), None),
+                    Some(Outlook::Tight(error)) => (outcome, Some(error.about(&report.device))),
+                    _ => (outcome, None),
+                };
             let (verdict, bytes) = outcome.clone().unwrap_or((Verdict::Cannot, 0));
             let error = outcome.err();
             let group = groups
                 .entry((class.clone(), verdict, error.as_ref().map(|error| error.code.to_string())))
                 .or_insert_with(|| {
                     let builder = builder.filter(|_| verdict == Verdict::Build).cloned();
-                    Forecast { class, verdict, devices: Vec::new(), builder, error, bytes: 0 }
+                    Forecast { class, verdict, devices: Vec::new(), builder, error, shortage: None, bytes: 0 }
                 });
+            group.shortage = group.shortage.take().or(shortage);
             if group.devices.last() != Some(&report.device) {
                 group.devices.push(report.device.clone());
                 group.bytes = group.bytes.saturating_add(bytes);

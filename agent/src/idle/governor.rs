@@ -13,6 +13,10 @@ const GLANCE_EVERY_MS: u64 = 2400;
 const GLANCE_SELDOM_MS: u64 = 10_000;
 const LISTEN_FOR_MS: u64 = 160;
 const LISTEN_AGAIN_FOR_MS: u64 = 1000;
+/// For a load that shows one instant. The idle wait takes its mean over as long.
+const OUTLASTS_A_BLIP_MS: u64 = 2000;
+/// Stopping the builder does not take back the kernels that it has queued, and a small GPU is slow to run them.
+const DRAINS_WITHIN_MS: u64 = 2000;
 
 /// One look at the GPU while a builder exists.
 #[derive(Clone, Copy, Debug)]
@@ -21,7 +25,7 @@ pub struct GpuSample {
     pub company: Company,
     /// How long a stopped builder still shows in `percent`.
     pub settles_ms: u64,
-    /// The same on the slowest GPUs of its kind, where that is longer.
+    /// The same on the slowest GPUs of its kind. `None` for a load that shows one instant, as in sysfs.
     pub settles_at_worst_ms: Option<u64>,
 }
 
@@ -44,8 +48,10 @@ pub struct Observation {
 pub enum Listen {
     /// Ends at the first low reading, which with NVML is the mean of a whole period.
     Glance,
+    /// For a load that shows one instant: lasts until the GPU has run what the builder had queued.
+    Drain,
     Whole,
-    /// What was heard at first may still have been the builder.
+    /// What was heard at first may still have been the builder, or a blip.
     Again,
 }
 
@@ -114,12 +120,23 @@ impl Governor {
                 }
                 due.map_or(Phase::Running { since, load_seen }, |(_, kind)| listen(kind))
             }
+            (Phase::Listening { since, kind: Listen::Drain, .. }, _) => match gpu {
+                None => run,
+                Some(gpu) if gpu.percent < self.gpu_limit => {
+                    let since = now.saturating_sub(gpu.settles_ms);
+                    Phase::Listening { since, heard: Vec::new(), kind: Listen::Whole }
+                }
+                Some(_) if now >= since + DRAINS_WITHIN_MS => listen(Listen::Again),
+                Some(_) => Phase::Listening { since, heard: Vec::new(), kind: Listen::Drain },
+            },
             (Phase::Listening { since, mut heard, kind }, _) => {
                 let Some(gpu) = gpu else { return };
-                let (settles_ms, length) = gpu
-                    .settles_at_worst_ms
-                    .filter(|_| kind == Listen::Again)
-                    .map_or((gpu.settles_ms, LISTEN_FOR_MS), |worst| (worst, LISTEN_AGAIN_FOR_MS));
+                let (settles_ms, length) = match kind {
+                    Listen::Again => gpu
+                        .settles_at_worst_ms
+                        .map_or((0, OUTLASTS_A_BLIP_MS), |worst| (worst, LISTEN_AGAIN_FOR_MS)),
+                    _ => (gpu.settles_ms, LISTEN_FOR_MS),
+                };
                 heard.extend(Some(gpu.percent).filter(|_| now >= since + settles_ms));
                 let mean = heard.iter().sum::<f64>() / heard.len().max(1) as f64;
                 if kind == Listen::Glance && gpu.percent < self.gpu_limit {
@@ -128,7 +145,8 @@ impl Governor {
                     Phase::Listening { since, heard, kind }
                 } else if mean < self.gpu_limit {
                     run
-                } else if kind != Listen::Again && gpu.settles_at_worst_ms.is_some() {
+                } else if kind != Listen::Again {
+                    let since = if gpu.settles_at_worst_ms.is_some() { since } else { now };
                     Phase::Listening { since, heard: Vec::new(), kind: Listen::Again }
                 } else if may_disturb {
                     self.contended = true;
@@ -149,6 +167,7 @@ impl Governor {
     fn next_listen(&self, gpu: GpuSample, may_disturb: bool) -> Option<(u64, Listen)> {
         let usually = if may_disturb { GLANCE_SELDOM_MS } else { GLANCE_EVERY_MS };
         match gpu.company {
+            Company::Possible if gpu.settles_at_worst_ms.is_none() => Some((LISTEN_EVERY_MS, Listen::Drain)),
             Company::Possible => Some((LISTEN_EVERY_MS, Listen::Whole)),
             // Waiting for a high reading makes sure that a low one, which ends a glance, is new.
             _ if !self.may_be_shared(gpu) => None,

@@ -3,5 +3,6 @@
 mod cpu;
 pub mod governor;
 pub mod monitor;
+mod window;
 
 old_paths!(idle);

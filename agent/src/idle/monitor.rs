@@ -2,9 +2,11 @@
 
 use super::cpu::CpuMeter;
 use super::governor::GpuSample;
+use super::window::QuietWindow;
 use crate::base::{Name, Span};
 use crate::config::Config;
 use crate::decide::readings::{Quiet, Readings};
+use crate::device::memory::Memory;
 use crate::device::nvml::{Company, Gpu};
 use crate::device::{Board, SystemFiles, sensors};
 use crate::runtime::Facts;
@@ -31,7 +33,7 @@ struct Watch {
     gpu_free: Option<u64>,
     slow_read_at: Option<u64>,
     loads: VecDeque<(u64, f64)>,
-    quiet_since: Option<u64>,
+    window: QuietWindow,
     company: Option<(u64, Company)>,
 }
 
@@ -60,13 +62,15 @@ impl Monitor {
         Self { is_jetson: Board::detect(&files).jetson, files, cpu, config, watches: BTreeMap::new() }
     }
 
+    /// All that can be freed, by swapping too.
     pub fn system_memory(&self) -> Option<u64> {
-        self.files.memory("MemAvailable")
+        Memory::read(&self.files).map(|memory| memory.freeable())
     }
 
-    /// The system's memory, or a discrete GPU's if that is less.
+    /// What the GPU could take: the RAM that is free without swapping, or a discrete GPU's if that is less.
     pub fn available(&self, runtime: &Name) -> Option<u64> {
-        self.system_memory()
+        Memory::read(&self.files)
+            .map(|memory| memory.available)
             .into_iter()
             .chain(self.watches.get(runtime).and_then(|watch| watch.gpu_free))
             .min()
@@ -116,13 +120,19 @@ impl Monitor {
     pub fn read(&mut self, runtime: &Name, facts: &Facts, now: u64, disturbed: bool) -> Readings {
         let (config, files) = (self.config.clone(), self.files.clone());
         let celsius = self.watch(runtime, facts, now).celsius;
-        let (cpu_busy, warming_up, available) =
-            (self.cpu_busy(), self.cpu.is_warming_up(), self.available(runtime));
+        let (cpu_busy, warming_up, memory) =
+            (self.cpu_busy(), self.cpu.is_warming_up(), Memory::read(&files));
         let watch = self.watch(runtime, facts, now);
-        let mut readings = Readings { quiet: Quiet::Listening(config.idle.quiet_for), available, celsius };
+        let mut readings = Readings {
+            quiet: Quiet::Listening(config.idle.quiet_for),
+            available: memory.map(|memory| memory.available),
+            swap: memory.map(|memory| memory.swap).unwrap_or_default(),
+            gpu_free: watch.gpu_free,
+            celsius,
+        };
         if disturbed {
             watch.loads.clear();
-            watch.quiet_since = None;
+            watch.window = QuietWindow::default();
             return readings;
         }
         let load = watch.load(&files);
@@ -136,10 +146,10 @@ impl Monitor {
             _ => (mean >= limit).then(|| format!("GPU load is {mean:.0}% (limit {limit}%)")),
         };
         let busy = gpu_busy.or(cpu_busy);
-        if busy.is_some() || readings.too_hot(config.idle.temperature_below_celsius).is_some() {
-            watch.quiet_since = None;
+        if readings.too_hot(config.idle.temperature_below_celsius).is_some() {
+            watch.window = QuietWindow::default();
         }
-        let left = config.idle.quiet_for.0.saturating_sub(now - *watch.quiet_since.get_or_insert(now));
+        let left = watch.window.observe(now, busy.is_some(), config.idle.quiet_for.0);
         readings.quiet = match busy {
             Some(reason) => Quiet::Busy(reason),
             None if left > 0 || warming_up => Quiet::Listening(Span(left)),

@@ -6,7 +6,7 @@ use crate::base::document::Document;
 use crate::base::{Digest, Error, Name};
 use crate::release::Role;
 use crate::release::features::Feature;
-use crate::runtime::Class;
+use crate::runtime::{Class, memory::Capacity};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,6 +29,9 @@ pub struct Report {
     pub trust: Option<TrustReport>,
     pub policy: Policy,
     pub runtimes: Vec<Runtime>,
+    /// Only from a device that builds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Capacity>,
     pub generation: Option<u64>,
     /// The hash of the fleet's document with that generation.
     pub desired: Option<Digest>,
@@ -181,7 +184,8 @@ impl Report {
 
     /// Without what changes from second to second.
     pub fn lasting(&self) -> Self {
-        Self { models: self.models.iter().map(ModelStatus::lasting).collect(), ..self.clone() }
+        let memory = self.memory.map(Capacity::lasting);
+        Self { models: self.models.iter().map(ModelStatus::lasting).collect(), memory, ..self.clone() }
     }
 }
 

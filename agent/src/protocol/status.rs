@@ -3,6 +3,7 @@
 use crate::base::control::Progress;
 use crate::base::{Digest, Error, Name, text};
 use crate::records::{engine::Origin, numbers::Numbers};
+use crate::runtime::memory::BuildMemory;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -64,7 +65,13 @@ pub struct ModelStatus {
     pub origin: Option<Origin>,
     pub sha256: Option<Digest>,
     pub build_seconds: Option<f64>,
+    /// What its build took, if this device made it and could measure that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build_memory: Option<BuildMemory>,
     pub latency_ms: Option<f64>,
+    /// The Jetson's, while the latency was measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub power_mode: Option<String>,
     /// How its outputs were judged, and how close they came.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub judged: Option<String>,

@@ -2,6 +2,7 @@
 
 mod assignment;
 mod host;
+pub mod memory;
 pub mod orders;
 pub mod outcomes;
 pub mod schedule;

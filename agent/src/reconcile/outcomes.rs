@@ -1,6 +1,6 @@
 //! Takes in what a job did, or why it failed.
 
-use super::Host;
+use super::{Host, memory};
 use crate::base::{Bytes, Code, Digest, Error, Result, text};
 use crate::decide::{Task, retry};
 use crate::fetch::Setback;
@@ -187,7 +187,10 @@ pub(super) fn task_failed(
     }
     let version = host.world().view(slot).wish.and_then(|wish| wish.version.clone());
     host.record(Some(slot), version.as_ref(), task.kind().failed(), format!("{}: {error}", error.code));
-    if given_up && blame_engine(host, slot, task, error) {
+    if !memory::step_down_after(host, slot, task, key, &error)
+        && given_up
+        && blame_engine(host, slot, task, error)
+    {
         host.world_mut().entry_mut(slot).attempts.remove(key);
     }
 }

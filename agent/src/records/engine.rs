@@ -6,8 +6,8 @@ use crate::base::{Digest, Error, FileRef, Name};
 use crate::model::tensor::Interface;
 use crate::release::NamedFile;
 use crate::release::recipe::Recipe;
-use crate::runtime::fit::Fit;
 use crate::runtime::{BuilderKind, Class, Environment, Facts};
+use crate::runtime::{fit::Fit, memory::BuildMemory};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,6 +22,14 @@ keywords!(
 keywords!(
     /// How a test ended. A smoke test ran the engine, with nothing to compare its outputs with.
     Outcome { Matched = "matched", Smoke = "smoke", Unverified = "unverified", Failed = "failed" }
+);
+keywords!(
+    /// What became of another device's timing cache. One that is dropped had failed a build.
+    SharedTimings {
+        Used = "used", Rejected = "rejected", Dropped = "dropped";
+        /// From a newer Stoker.
+        Other
+    }
 );
 
 /// One plan on this device, for one model and runtime.
@@ -94,6 +102,10 @@ pub struct BuildRecord {
     /// A fixed workspace, and every timing from the cache. Unknown where there is no such cache,
     /// or the builder does not say what it timed.
     pub reproducible: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_timings: Option<SharedTimings>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<BuildMemory>,
     pub warnings: Vec<String>,
 }
 
@@ -111,6 +123,12 @@ pub struct TestRecord {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub judgement: Option<Judgement>,
     pub latency_ms: Option<f64>,
+    /// The Jetson's, while the latency was measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub power_mode: Option<String>,
+    /// In bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_memory: Option<u64>,
     pub layer_precisions: BTreeMap<String, u64>,
     pub interface: Option<Interface>,
     pub warnings: Vec<String>,
@@ -128,6 +146,8 @@ impl TestRecord {
             max_difference: None,
             judgement: None,
             latency_ms: None,
+            power_mode: None,
+            peak_memory: None,
             layer_precisions: BTreeMap::new(),
             interface: None,
             warnings: Vec::new(),
@@ -180,9 +200,20 @@ impl Engine {
         Fit::of_class(&self.class, &facts.class)
     }
 
+    /// The changes beside its class that call for building it again.
+    pub(crate) fn drift(&self, facts: &Facts) -> Vec<String> {
+        let mut changes = facts.environment.drift_since(&self.environment);
+        let uses_dla = self.source.as_ref().is_some_and(|source| source.recipe.dla.is_some());
+        let l4t = self.environment.l4t.as_ref().zip(facts.environment.l4t.as_ref());
+        if let Some((then, now)) = l4t.filter(|(then, now)| uses_dla && then != now) {
+            changes.push(format!("L4T, which has the DLA's compiler, changed from {then} to {now}"));
+        }
+        changes
+    }
+
     /// Nothing has changed that calls for building it again.
     pub fn is_tuned_for(&self, facts: &Facts) -> bool {
-        self.class == facts.class && facts.environment.drift_since(&self.environment).is_empty()
+        self.class == facts.class && self.drift(facts).is_empty()
     }
 
     /// Its last test, if that still says something about this runtime.

@@ -4,6 +4,7 @@ use super::{engine::Engine, history::TaskKind, numbers::Measurement};
 use crate::base::clock::{Moment, Uptime};
 use crate::base::document::Document;
 use crate::base::{Code, Digest, Error, Name, Span};
+use crate::runtime::memory::Savings;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -89,6 +90,22 @@ pub struct SlotEntry {
     pub released: Option<Digest>,
     /// A release on which the operator has stopped the work.
     pub cancelled: Option<Digest>,
+    #[serde(default, skip_serializing_if = "StepDown::is_untouched")]
+    pub step_down: StepDown,
+}
+
+/// How far the work in hand has stepped down for memory.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StepDown {
+    pub taken: Savings,
+    /// Each of these broke the build in another way.
+    pub ruled_out: Savings,
+}
+
+impl StepDown {
+    pub(crate) fn is_untouched(&self) -> bool {
+        self.taken.is_empty() && self.ruled_out.is_empty()
+    }
 }
 
 /// What the apps were last told.
@@ -181,6 +198,7 @@ impl SlotEntry {
         self.rebuild_from = None;
         self.released = None;
         self.hurry = false;
+        self.step_down = StepDown::default();
     }
 
     /// An attempt at such a task has been counted, and has not succeeded.
@@ -192,6 +210,7 @@ impl SlotEntry {
     pub fn forgive(&mut self) {
         self.attempts.clear();
         self.rejected.clear();
+        self.step_down = StepDown::default();
         self.cancelled = None;
         self.rebuild_from = None;
         self.announced.take_if(|told| told.error.is_some());

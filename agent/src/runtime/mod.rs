@@ -2,6 +2,7 @@
 
 pub mod class;
 pub mod fit;
+pub mod memory;
 pub mod probe;
 
 pub use class::{Class, ClassGpu};

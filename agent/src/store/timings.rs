@@ -27,8 +27,24 @@ impl Document for Label {
 /// TensorRT's timing cache for one class.
 pub struct Timings {
     pub bytes: Vec<u8>,
-    /// The supplement's cache that this one grew from.
+    /// The last supplement's cache that was merged into this one, or found to be of no use.
     pub seed: Option<Digest>,
+}
+
+/// The caches that a class can have. All but the first are kept only to resume a build.
+#[derive(Clone, Copy)]
+pub(crate) enum CacheKind {
+    Own,
+    /// Made beside a busy app.
+    Contended,
+    /// With another device's timings, which no build has passed with yet.
+    Trial,
+}
+
+impl CacheKind {
+    fn of(contended: bool) -> Self {
+        if contended { Self::Contended } else { Self::Own }
+    }
 }
 
 fn is_newer(path: &Path) -> bool {
@@ -39,22 +55,30 @@ fn is_newer(path: &Path) -> bool {
 }
 
 impl Store {
-    /// Timings made beside a busy app are kept apart, only to resume such builds.
-    fn timings_path(&self, class: &Class, contended: bool) -> PathBuf {
-        self.path(format!("timings/{}{}.cache", class.name(), if contended { ".contended" } else { "" }))
+    fn timings_path(&self, class: &Class, kind: CacheKind) -> PathBuf {
+        let ending = match kind {
+            CacheKind::Own => "cache",
+            CacheKind::Contended => "contended.cache",
+            CacheKind::Trial => "trial.cache",
+        };
+        self.path(format!("timings/{}.{ending}", class.name()))
     }
 
     pub fn timings_size(&self, class: &Class) -> u64 {
-        [false, true]
+        [CacheKind::Own, CacheKind::Contended, CacheKind::Trial]
             .iter()
-            .filter_map(|contended| self.timings_path(class, *contended).metadata().ok())
+            .filter_map(|kind| self.timings_path(class, *kind).metadata().ok())
             .map(|file| file.len())
             .sum()
     }
 
-    /// A cache that is damaged, or another class's, is dropped: TensorRT itself checks neither reliably.
     pub fn load_timings(&self, class: &Class, contended: bool) -> Option<Timings> {
-        let path = self.timings_path(class, contended);
+        self.load_cache(class, CacheKind::of(contended))
+    }
+
+    /// A cache that is damaged, or another class's, is dropped: TensorRT itself checks neither reliably.
+    pub(crate) fn load_cache(&self, class: &Class, kind: CacheKind) -> Option<Timings> {
+        let path = self.timings_path(class, kind);
         let file = text::read_bytes(&path, SIZE_LIMIT).ok()?;
         let mut parts = file.splitn(2, |byte| *byte == b'\n');
         let (label, bytes) = (Label::parse(parts.next()?).ok(), parts.next().unwrap_or_default());
@@ -67,13 +91,24 @@ impl Store {
     }
 
     pub fn drop_contended_timings(&self, class: &Class) -> Result<()> {
-        durable::remove(&self.timings_path(class, true))
+        durable::remove(&self.timings_path(class, CacheKind::Contended))
+    }
+
+    pub(crate) fn drop_unfinished_timings(&self, class: &Class) {
+        let trial = durable::remove(&self.timings_path(class, CacheKind::Trial));
+        if let Err(error) = trial.and(self.drop_contended_timings(class)) {
+            tracing::warn!("{error}");
+        }
     }
 
     pub fn save_timings(&self, class: &Class, contended: bool, timings: &Timings) -> Result<()> {
+        self.save_cache(class, CacheKind::of(contended), timings)
+    }
+
+    pub(crate) fn save_cache(&self, class: &Class, kind: CacheKind, timings: &Timings) -> Result<()> {
         let label = Label { class: class.clone(), sha256: Digest::of(&timings.bytes), seed: timings.seed };
         let file = [&label.to_compact(), &b"\n"[..], &timings.bytes].concat();
-        let path = self.timings_path(class, contended);
+        let path = self.timings_path(class, kind);
         if is_newer(&path) {
             return Ok(());
         }
@@ -113,9 +148,9 @@ mod tests {
         assert_eq!(store.load_timings(&ours, false).unwrap().bytes, b"tim\nings");
         assert!(store.load_timings(&ours, true).is_none());
 
-        let file = std::fs::read(store.timings_path(&ours, false)).unwrap();
+        let file = std::fs::read(store.timings_path(&ours, CacheKind::Own)).unwrap();
         for (class, bytes) in [(&other, &file[..]), (&ours, &file[..file.len() - 1])] {
-            let path = store.timings_path(class, false);
+            let path = store.timings_path(class, CacheKind::Own);
             durable::write(&path, bytes, durable::GROUP).unwrap();
             assert!(store.load_timings(class, false).is_none() && !path.exists());
         }
@@ -127,7 +162,7 @@ mod tests {
         let (store, ours) = (Store::at(folder.path()), class("8.5.2.2"));
         store.prepare().unwrap();
         let others = (0..CACHES_KEPT).map(|number| store.path(format!("timings/yolo-trt{number}.cache")));
-        let paths: Vec<_> = others.chain([store.timings_path(&ours, false)]).collect();
+        let paths: Vec<_> = others.chain([store.timings_path(&ours, CacheKind::Own)]).collect();
         let newer = b"{\"kind\":\"timing_cache\",\"format\":2}\ntimings";
         paths.iter().for_each(|path| durable::write(path, newer, durable::GROUP).unwrap());
         assert!(store.load_timings(&ours, false).is_none());

@@ -12,12 +12,10 @@ def main() -> int:
         job = json.load(source)
     run = {"probe": probe.run, "build": build.run, "verify": verify.run}[sys.argv[1]]
     try:
-        result = run(job)
+        run(job)
     except bindings.Failure as failure:
         bindings.say(f"[E] {failure}")
         return 1
-    with open("result.json", "w", encoding="utf-8") as target:
-        json.dump(result, target)
     return 0
 
 

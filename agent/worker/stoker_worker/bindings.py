@@ -30,6 +30,12 @@ def announce(event: str) -> None:
     say("@stoker " + event)
 
 
+def hand_in(result: Json) -> None:
+    with open("result.json", "w", encoding="utf-8") as target:
+        json.dump(result, target)
+    announce("result written")
+
+
 def load() -> Any:
     for name in ("tensorrt", "tensorrt_rtx"):
         try:

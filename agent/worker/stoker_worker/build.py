@@ -111,7 +111,7 @@ def configure(trt: Any, config: Any, job: Json) -> None:
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
 
 
-def run(job: Json) -> Json:
+def run(job: Json) -> None:
     trt = bindings.load()
     checkpoints = Checkpoints()
     logger = bindings.make_logger(trt, checkpoints.on_verbose)
@@ -142,7 +142,7 @@ def run(job: Json) -> Json:
         if profiles:
             config.set_calibration_profile(profiles[0])
     if job["timing_cache"]:
-        checkpoints.attach(config)
+        checkpoints.attach(config, job["trusts_class"])
 
     bindings.announce("stage building")
     if hasattr(builder, "build_serialized_network"):
@@ -152,10 +152,10 @@ def run(job: Json) -> Json:
         plan = None if engine is None else engine.serialize()
     if plan is None:
         raise explain_failure(network, job)
+    checkpoints.save()
     try:
-        checkpoints.save()
         with open("model.plan", "wb") as target:
             target.write(memoryview(plan))
     except OSError as error:
         raise Failure(f"Saving engine to file failed: {error}") from error
-    return {"layers_timed": checkpoints.layers_timed}
+    bindings.hand_in({"layers_timed": checkpoints.layers_timed, "rejected_shared_timings": checkpoints.rejected_shared})

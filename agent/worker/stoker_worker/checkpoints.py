@@ -6,7 +6,27 @@ from typing import Any
 
 from . import bindings
 
-PATH = "timing.cache"
+PATH, SHARED_PATH = "timing.cache", "shared.cache"
+
+
+def read(path: str) -> bytes:
+    if not os.path.exists(path):
+        return b""
+    with open(path, "rb") as source:
+        return source.read()
+
+
+def serialize(cache: Any) -> bytes:
+    return bytes(memoryview(cache.serialize()))
+
+
+def merge(config: Any, cache: Any, shared: bytes) -> bool:
+    """Where both have a timing, TensorRT keeps the one that `cache` has."""
+    other = config.create_timing_cache(shared)
+    # For a cache that it cannot read, TensorRT may hand back an empty one.
+    if other is None or len(serialize(other)) <= len(serialize(config.create_timing_cache(b""))):
+        return False
+    return bool(cache.combine(other, True))
 
 
 class Checkpoints:
@@ -16,15 +36,17 @@ class Checkpoints:
         self.started = self.saved_at = time.monotonic()
         self.size = 0
         self.layers_timed = 0
+        self.rejected_shared = False
 
-    def attach(self, config: Any) -> None:
-        known = b""
-        if os.path.exists(PATH):
-            with open(PATH, "rb") as source:
-                known = source.read()
-        self.cache = config.create_timing_cache(known)
-        if self.cache is None or not config.set_timing_cache(self.cache, False):
+    def attach(self, config: Any, ignore_mismatch: bool) -> None:
+        """TensorRT's own check can tie a cache to one physical GPU, where Stoker's class allows all that are alike."""
+        self.cache = config.create_timing_cache(read(PATH))
+        if self.cache is None:
+            self.cache = config.create_timing_cache(b"")
+        self.rejected_shared = os.path.exists(SHARED_PATH) and not merge(config, self.cache, read(SHARED_PATH))
+        if not config.set_timing_cache(self.cache, ignore_mismatch):
             bindings.say("[W] The timing cache will not be used!")
+            self.rejected_shared = os.path.exists(SHARED_PATH)
             self.cache = config.create_timing_cache(b"")
             config.set_timing_cache(self.cache, False)
         self.config = config
@@ -40,13 +62,18 @@ class Checkpoints:
             self.save()
 
     def save(self) -> None:
+        """Never raises: that would end the build, and from inside the logger the whole process."""
         if self.config is None:
             return
-        cache = bytes(memoryview(self.config.get_timing_cache().serialize()))
         self.saved_at = time.monotonic()
-        if len(cache) != self.size:
-            self.size = len(cache)
-            with open(PATH + ".new", "wb") as target:
-                target.write(cache)
-            os.replace(PATH + ".new", PATH)
-            bindings.announce(f"checkpoint {self.layers_timed}")
+        try:
+            cache = serialize(self.config.get_timing_cache())
+            if len(cache) != self.size:
+                with open(PATH + ".new", "wb") as target:
+                    target.write(cache)
+                os.replace(PATH + ".new", PATH)
+                self.size = len(cache)
+                bindings.announce(f"checkpoint {self.layers_timed}")
+        except Exception as error:
+            # The error's own words could pass for the cause of a later failure.
+            bindings.say(f"[I] The timings were not kept ({type(error).__name__})")

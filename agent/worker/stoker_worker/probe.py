@@ -34,7 +34,7 @@ def library_version(trt: Any, libraries: List[str]) -> str:
     return ".".join(part for part in trt.__version__.split(".")[:4] if part.isdigit())
 
 
-def run(_job: Json) -> Json:
+def run(_job: Json) -> None:
     trt = bindings.load()
     gpu, problem, dla_cores = None, None, None
     try:
@@ -49,7 +49,7 @@ def run(_job: Json) -> Json:
             asked = trt.Runtime(logger) if hasattr(trt.Runtime, "num_DLA_cores") else trt.Builder(logger)
             dla_cores = getattr(asked, "num_DLA_cores", None)
     libraries = loaded_libraries()
-    return {
+    facts = {
         "flavour": trt.__name__,
         "version": library_version(trt, libraries),
         "arch": os.uname().machine,
@@ -58,3 +58,4 @@ def run(_job: Json) -> Json:
         "dla_cores": dla_cores,
         "files": [sys.executable, os.path.dirname(trt.__file__), trt.__file__, *libraries],
     }
+    bindings.hand_in(facts)

@@ -108,7 +108,26 @@ def describe(ports: List[Port]) -> List[Json]:
     ]
 
 
-def run(job: Json) -> Json:
+def time_runs(runner: Any, driver: Driver, warm_up_ms: int) -> List[float]:
+    warm_at = time.monotonic() + warm_up_ms / 1000
+    while time.monotonic() < warm_at:
+        infer(runner, driver)
+    latencies: List[float] = []
+    while len(latencies) < 3 or (len(latencies) < TIMED_RUNS and sum(latencies) < TIMED_SECONDS * 1000):
+        latencies.append(infer(runner, driver))
+    return latencies
+
+
+def describe_layers(trt: Any, engine: Any, context: Any) -> None:
+    if hasattr(engine, "create_engine_inspector"):
+        inspector = engine.create_engine_inspector()
+        # With open shapes, only the context knows the formats.
+        inspector.execution_context = context
+        with open("layers.json", "w", encoding="utf-8") as target:
+            target.write(inspector.get_engine_information(trt.LayerInformationFormat.JSON))
+
+
+def run(job: Json) -> None:
     trt = bindings.load()
     driver = Driver()
     driver.enter_context()
@@ -124,20 +143,11 @@ def run(job: Json) -> Json:
     runner = open_engine(trt, engine, driver)
 
     outputs = run_samples(runner, driver, job)
-    latencies: List[float] = []
-    while len(latencies) < 3 or (len(latencies) < TIMED_RUNS and sum(latencies) < TIMED_SECONDS * 1000):
-        latencies.append(infer(runner, driver))
-    if hasattr(engine, "create_engine_inspector"):
-        inspector = engine.create_engine_inspector()
-        # With open shapes, only the context knows the formats.
-        inspector.execution_context = runner.context
-        with open("layers.json", "w", encoding="utf-8") as target:
-            target.write(inspector.get_engine_information(trt.LayerInformationFormat.JSON))
-    return {
-        "outputs": outputs,
-        "latencies_ms": latencies,
-        "interface": {
-            "inputs": describe([port for port in runner.ports if port.is_input]),
-            "outputs": describe([port for port in runner.ports if not port.is_input]),
-        },
+    interface = {
+        "inputs": describe([port for port in runner.ports if port.is_input]),
+        "outputs": describe([port for port in runner.ports if not port.is_input]),
     }
+    latencies = time_runs(runner, driver, job["warm_up_ms"])
+    bindings.hand_in({"outputs": outputs, "latencies_ms": latencies, "interface": interface})
+    # The result is in, so the engine is not failed if this raises or crashes.
+    describe_layers(trt, engine, runner.context)

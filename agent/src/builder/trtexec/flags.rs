@@ -9,6 +9,7 @@ use crate::records::PLAN;
 use crate::release::io_format::{IoFormats, IoType};
 
 pub const TIMES: &str = "times.json";
+pub(super) const TIMED_RUNS: usize = 20;
 
 pub fn outputs_file(sample: usize) -> String {
     format!("outputs-{sample}.json")
@@ -109,13 +110,20 @@ pub fn build(version: &Version, settings: &BuildSettings) -> Result<Vec<String>>
     Ok(flags)
 }
 
+/// From 8.2.
+pub(super) fn describe_layers() -> [String; 2] {
+    [format!("--exportLayerInfo={LAYERS}"), "--profilingVerbosity=detailed".into()]
+}
+
 /// Always real inference: with `--skipInference`, a plan that cannot load still passes.
 pub fn test(version: &Version, settings: &TestSettings, run: &Run) -> Result<Vec<String>> {
     let mut flags = vec![format!("--loadEngine={PLAN}"), format!("--exportTimes={TIMES}")];
-    flags.extend(["--warmUp=0", "--duration=0", "--iterations=20"].map(String::from));
-    if version.at_least(8, 2) {
-        flags.extend([format!("--exportLayerInfo={LAYERS}"), "--profilingVerbosity=detailed".into()]);
-    }
+    let warm_up = if run.is_timed { settings.warm_up_ms } else { 0 };
+    flags.extend([
+        format!("--warmUp={warm_up}"),
+        "--duration=0".into(),
+        format!("--iterations={TIMED_RUNS}"),
+    ]);
     flags.extend((run.profile > 0).then(|| format!("--useProfile={}", run.profile)));
     flags.extend(by_input("shapes", run.sizes.iter().map(|(name, sizes)| (name, text::join(sizes, "x"))))?);
     // A shape tensor's values are among the shapes.
@@ -213,15 +221,20 @@ mod tests {
             (name.to_owned(), RawTensor::write(folder.path(), name.into(), &tensor).unwrap())
         };
         let mut settings = TestSettings::new(Some(&variant.recipe), &[]);
+        settings.warm_up_ms = 900;
         settings
             .samples
             .push([raw("x", DType::Float32, [0.0; 2]), raw("size", DType::Int64, [1.0, 5.0])].into());
         let runs = runs::plan(&settings, folder.path()).unwrap();
         let tested: Vec<_> =
-            runs.iter().map(|run| test(&class.tensorrt, &settings, run).unwrap()[7..].join(" ")).collect();
+            runs.iter().map(|run| test(&class.tensorrt, &settings, run).unwrap()[2..].join(" ")).collect();
         let with_sample =
             "--useProfile=1 --shapes=size:1x5,x:2 --loadInputs=x:x --exportOutput=outputs-0.json";
-        assert_eq!(tested, ["--shapes=size:1x2,x:2", with_sample]);
+        let timing = |warm_up| format!("--warmUp={warm_up} --duration=0 --iterations=20");
+        assert_eq!(
+            tested,
+            [format!("{} --shapes=size:1x2,x:2", timing(0)), format!("{} {with_sample}", timing(900))]
+        );
     }
 
     #[test]

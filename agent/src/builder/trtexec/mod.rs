@@ -24,6 +24,28 @@ impl Trtexec {
         work_folder.run(&self.0, flags, &mut |_| {})?;
         diagnose::diagnose(&work_folder.log()).map_or(Ok(()), |diagnosis| Err(diagnosis.into()))
     }
+
+    /// Describing the layers is an extra, so an engine is not failed for a crash that it may have caused.
+    fn infer(
+        &self,
+        work_folder: &WorkFolder,
+        flags: Vec<String>,
+        is_last: bool,
+        class: &Class,
+    ) -> Result<()> {
+        if !is_last || !class.is_at_least(8, 2) {
+            return self.run(work_folder, &flags);
+        }
+        let log_before = work_folder.log();
+        match self.run(work_folder, &[&flags[..], &flags::describe_layers()].concat()) {
+            Err(error) if error.code == Code::BuilderCrashed => {
+                tracing::warn!("testing again without describing the layers, after: {error}");
+                work_folder.restore_log(&log_before);
+                self.run(work_folder, &flags)
+            }
+            outcome => outcome,
+        }
+    }
 }
 
 impl Builder for Trtexec {
@@ -46,7 +68,8 @@ impl Builder for Trtexec {
         let (constraints, warning) = constraints::flags(&class.tensorrt, settings)?;
         self.run(work_folder, &[flags::build(&class.tensorrt, settings)?, constraints].concat())?;
         checkpoint();
-        Ok(BuildResult { layers_timed: None, warnings: Vec::from_iter(warning) })
+        let rejected_shared_timings = output::rejects_timing_cache(&work_folder.log());
+        Ok(BuildResult { layers_timed: None, warnings: Vec::from_iter(warning), rejected_shared_timings })
     }
 
     fn test(&self, work_folder: &WorkFolder, class: &Class, settings: &TestSettings) -> Result<TestRun> {
@@ -64,11 +87,13 @@ impl Builder for Trtexec {
             None => Ok((name, tensor)),
         };
         let mut result = TestRun::default();
+        // Before 10.16, trtexec writes each UINT8 value as a character.
+        let as_characters = |name: &str| !class.is_at_least(10, 16) && settings.uint8_outputs.contains(name);
         for run in runs {
-            self.run(work_folder, &flags::test(&class.tensorrt, settings, &run)?)?;
+            self.infer(work_folder, flags::test(&class.tensorrt, settings, &run)?, run.is_timed, class)?;
             result.latencies_ms = output::latencies(&export(flags::TIMES)?)?;
             if let Some(number) = run.sample {
-                let outputs = output::tensors(&export(&flags::outputs_file(number))?)?;
+                let outputs = output::tensors_with(&export(&flags::outputs_file(number))?, as_characters)?;
                 result.outputs.push(outputs.into_iter().map(rescale).collect::<Result<_>>()?);
             }
         }

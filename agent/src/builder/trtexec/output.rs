@@ -74,25 +74,55 @@ pub fn latencies(export: &[u8]) -> Result<Vec<f64>> {
     if latencies.is_empty() {
         fail!(BuilderCrashed, "trtexec passed, but timed no inference");
     }
-    Ok(latencies)
+    // Up to 8.2, the runs that warmed up are listed too.
+    Ok(latencies[latencies.len().saturating_sub(super::flags::TIMED_RUNS)..].into())
+}
+
+/// Before 10.3, trtexec lets TensorRT refuse the cache of a GPU that differs in any way, and builds without it.
+pub(super) fn rejects_timing_cache(log: &str) -> bool {
+    ["timing cache will not be used", "Timing cache header mismatch"].iter().any(|sign| log.contains(sign))
+}
+
+pub fn tensors(export: &[u8]) -> Result<Tensors> {
+    tensors_with(export, |_| false)
+}
+
+/// Passes `mark`, and returns what came before it.
+fn take_until<'a>(rest: &mut &'a [u8], mark: &str) -> Option<&'a [u8]> {
+    let (before, after) = rest.split_at(rest.windows(mark.len()).position(|found| found == mark.as_bytes())?);
+    *rest = &after[mark.len()..];
+    Some(before)
+}
+
+fn next_tensor(rest: &mut &[u8], as_characters: &dyn Fn(&str) -> bool) -> Option<(String, Tensor)> {
+    let name = String::from_utf8_lossy(take_until(rest, "\"\n")?).into_owned();
+    take_until(rest, "\"dimensions\" : \"")?;
+    let sizes = str::from_utf8(take_until(rest, "\"")?).ok()?.split('x');
+    let sizes = sizes.filter(|size| !matches!(*size, "" | "scalar"));
+    let shape: Vec<u64> = sizes.map(|size| size.parse().ok()).collect::<Option<_>>()?;
+    take_until(rest, "\"values\" : [ ")?;
+    let tensor = if as_characters(&name) {
+        // Any byte can be a value, so only its place tells it from the comma and space that follow it.
+        let length =
+            usize::try_from(shape.iter().try_fold(3, |length: u64, size| length.checked_mul(*size))?);
+        let (values, after) = rest.split_at_checked(length.ok()?.saturating_sub(2))?;
+        *rest = after.strip_prefix(b" ]")?;
+        Tensor::from_values(DType::Float64, shape, values.iter().step_by(3).map(|byte| f64::from(*byte)))
+    } else {
+        let values = String::from_utf8_lossy(take_until(rest, "]")?);
+        let values = values.split(',').map(str::trim).filter(|value| !value.is_empty());
+        Tensor::from_values(DType::Float64, shape, values.map(|value| value.parse().unwrap_or(f64::NAN)))
+    };
+    Some((name, tensor.ok()?))
 }
 
 /// `--exportOutput` only resembles JSON: names are not escaped, and `nan` and `inf` stand bare.
-pub fn tensors(export: &[u8]) -> Result<Tensors> {
-    let export = String::from_utf8_lossy(export);
-    let read = |entry: &str| {
-        let (name, rest) = entry.split_once("\"\n")?;
-        let sizes = between(rest, "\"dimensions\" : \"", '"')?
-            .split('x')
-            .filter(|size| !matches!(*size, "" | "scalar"));
-        let shape = sizes.map(|size| size.parse().ok()).collect::<Option<_>>()?;
-        let values =
-            between(rest, "\"values\" : [", ']')?.split(',').map(str::trim).filter(|value| !value.is_empty());
-        let tensor =
-            Tensor::from_values(DType::Float64, shape, values.map(|value| value.parse().unwrap_or(f64::NAN)));
-        Some((name.to_owned(), tensor.ok()?))
+pub(super) fn tensors_with(mut export: &[u8], as_characters: impl Fn(&str) -> bool) -> Result<Tensors> {
+    let next = || {
+        take_until(&mut export, "{ \"name\" : \"")?;
+        Some(next_tensor(&mut export, &as_characters))
     };
-    let tensors = export.split("{ \"name\" : \"").skip(1).map(read).collect::<Option<_>>();
+    let tensors = std::iter::from_fn(next).collect::<Option<_>>();
     tensors.ok_or_else(|| error!(SaveFailed, "the outputs that trtexec exported are cut short"))
 }
 
@@ -111,6 +141,28 @@ mod tests {
         assert_eq!(probe_result(log, &[]).unwrap().version.to_string(), "10.3.0");
         assert_eq!(banner_version("[TensorRT v101601] [b11] #").unwrap().to_string(), "10.16.1.11");
         assert_eq!(banner_version("[TensorRT v8502] #").unwrap().to_string(), "8.5.2");
+    }
+
+    #[test]
+    fn uint8_values_are_read_as_the_characters_that_trtexec_writes() {
+        let entry = |name: &str, count, values: &[u8]| {
+            let head =
+                format!("{{ \"name\" : \"{name}\"\n  , \"dimensions\" : \"1x{count}\"\n  , \"values\" : [ ");
+            [head.as_bytes(), values, b" ]\n  }\n"].concat()
+        };
+        let every_byte = (0..=255).map(|byte| vec![byte]).collect::<Vec<_>>().join(&b", "[..]);
+        let export = [entry("mask", 256, &every_byte), entry("digits", 2, b"1, 7"), entry("ids", 2, b"1, 7")];
+        let found = tensors_with(&export.concat(), |name| name != "ids").unwrap();
+        let values = |name: &str| found[name].values().collect::<Vec<_>>();
+        assert_eq!(values("mask"), (0..256).map(f64::from).collect::<Vec<_>>());
+        assert_eq!((values("digits"), values("ids")), (vec![49.0, 55.0], vec![1.0, 7.0]));
+        assert!(tensors_with(&export[0][..300], |_| true).is_err());
+    }
+
+    #[test]
+    fn runs_that_warmed_up_are_not_timed() {
+        let runs = [["{\"computeMs\": 90}"; 20], ["{\"computeMs\": 9}"; 20]].concat().join(",");
+        assert_eq!(latencies(format!("[{runs}]").as_bytes()).unwrap(), [9.0; 20]);
     }
 
     #[test]

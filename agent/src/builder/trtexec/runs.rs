@@ -13,6 +13,8 @@ pub struct Run {
     pub sample: Option<usize>,
     /// The shape of each open input, and the values of each shape tensor.
     pub sizes: BTreeMap<String, Vec<u64>>,
+    /// The last run of a test warms up, and gives the latency.
+    pub is_timed: bool,
 }
 
 fn of_sample(
@@ -45,8 +47,10 @@ pub fn plan(settings: &TestSettings, folder: &Path) -> Result<Vec<Run>> {
     for (number, profile) in settings.profiles.iter().enumerate() {
         if runs.iter().all(|run| run.profile != number) {
             let sizes = profile.ranges().map(|(name, range)| (name.clone(), range.opt.clone())).collect();
-            runs.insert(0, Run { profile: number, sample: None, sizes });
+            runs.insert(0, Run { profile: number, sizes, ..Run::default() });
         }
     }
-    Ok(if runs.is_empty() { vec![Run::default()] } else { runs })
+    let last = Run { is_timed: true, ..runs.pop().unwrap_or_default() };
+    runs.push(last);
+    Ok(runs)
 }

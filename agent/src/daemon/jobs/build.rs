@@ -1,19 +1,25 @@
 //! One build, from the stored ONNX to a stored engine.
 
 use super::Job;
-use crate::base::{AtPath, Code, Digest, FileRef, Result, durable::scratch, text};
-use crate::builder;
+use super::timings::{Seed, TimingCache};
+use crate::base::{AtPath, Code, Digest, Error, FileRef, Result, durable::scratch, units::MIB};
 use crate::builder::settings::{self, BuildSettings};
 use crate::builder::work_folder::WorkFolder;
-use crate::builder::{TIMING_CACHE, log};
+use crate::builder::{self, log};
+use crate::decide::estimate::Estimate;
+use crate::device::{SystemFiles, memory};
 use crate::model::plan::PlanFile;
 use crate::records::engine::BuildRecord;
 use crate::records::{Engine, PLAN};
 use crate::release::{Variant, support};
-use crate::runtime::{Class, fit::Fit};
+use crate::runtime::{fit::Fit, memory::BuildMemory};
 use crate::store::blobs::Lease;
-use crate::store::timings::{self, Timings};
 use std::{fs::File, time::Instant};
+
+/// Timings from another device can name a kernel that fails here, and that can look like any fault of the builder.
+fn may_come_from_timings(error: &Error) -> bool {
+    error.code != Code::OutOfMemory && !error.code.is_disk_fault()
+}
 
 impl Job {
     pub(super) fn build(&self, release: Digest, seed: Option<FileRef>) -> Result<Engine> {
@@ -21,15 +27,30 @@ impl Job {
         support::check_builder(variant, &facts.class, facts.builder)?;
         let reference = self.fp32_outputs(seed)?;
         let (plan, _lease, record) = self.build_plan(variant, seed)?;
-        self.store.drop_contended_timings(&facts.class)?;
+        self.store.drop_unfinished_timings(&facts.class);
         self.add_engine(self.assignment.built_engine(release, plan, record)?, &reference.files)
     }
 
     pub(super) fn build_plan(
         &self,
         variant: &Variant,
-        seed: Option<FileRef>,
+        offered: Option<FileRef>,
     ) -> Result<(FileRef, Lease, BuildRecord)> {
+        let class = &self.assignment.facts()?.class;
+        let seed = self.seed_for(class, offered.filter(|_| settings::has_timing_cache(class)));
+        match (self.run_builder(variant, seed), seed) {
+            (Err(error), Seed::OnTrial(file))
+                if may_come_from_timings(&error) && self.control.check().is_ok() =>
+            {
+                tracing::warn!("building again without the shared timing cache, after: {error}");
+                self.store.drop_unfinished_timings(class);
+                self.run_builder(variant, Seed::Dropped(file.sha256))
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    fn run_builder(&self, variant: &Variant, seed: Seed) -> Result<(FileRef, Lease, BuildRecord)> {
         let facts = self.assignment.facts()?;
         let class = &facts.class;
         let also_excluded = self
@@ -37,51 +58,24 @@ impl Job {
             .runtimes
             .get(&self.assignment.slot.runtime)
             .map_or(&[][..], |runtime| &runtime.exclude_tactics);
-        let settings = BuildSettings::new(variant, class, also_excluded, self.spare_memory);
+        let settings =
+            BuildSettings::new(variant, class, also_excluded, self.spare_memory).with(&self.savings);
 
         self.in_work_folder("build", self.config.limits.build_time, |work_folder| {
             self.lay_out(work_folder, variant)?;
-            let timings = if settings.timing_cache { self.starting_timings(class, seed)? } else { None };
-            timings.iter().try_for_each(|timings| work_folder.write(TIMING_CACHE, &timings.bytes))?;
-            let (size_before, seed) = timings.map(|timings| (timings.bytes.len(), timings.seed)).unzip();
-            let mut size_after = size_before;
+            let lay_out_cache = || TimingCache::lay_out(self, work_folder, seed);
+            let mut cache = settings.timing_cache.then(lay_out_cache).transpose()?;
             let started = Instant::now();
-            let built = builder::choose(facts.builder, &facts.program).build(
-                work_folder,
-                class,
-                &settings,
-                &mut || {
-                    let Ok(bytes) = text::read_bytes(&work_folder.path(TIMING_CACHE), timings::SIZE_LIMIT)
-                    else {
-                        return;
-                    };
-                    if size_after.replace(bytes.len()) != Some(bytes.len())
-                        && let Err(error) = self.store.save_timings(
-                            class,
-                            self.control.is_contended(),
-                            &Timings { bytes, seed: seed.flatten() },
-                        )
-                    {
-                        tracing::warn!("{error}");
-                    }
-                },
-            )?;
-            let contended = self.control.is_contended();
-            let has_fixed_inputs = variant.recipe.workspace_mib.is_some()
-                && size_before.is_some()
-                && size_after == size_before
-                && !contended;
-            // TensorRT times a few kinds of layer afresh in every build, and never caches them.
-            let reproducible =
-                if has_fixed_inputs { built.layers_timed.map(|count| count == 0) } else { Some(false) };
-            let record = BuildRecord {
-                builder: facts.builder,
-                seconds: started.elapsed().as_millis() as f64 / 1000.0,
-                workspace_mib: settings.workspace_mib,
-                contended,
-                reproducible: reproducible.filter(|_| settings.timing_cache),
-                warnings: [built.warnings, log::warnings(&work_folder.log())].concat(),
-            };
+            let (built, peak) = memory::with_peak(&SystemFiles::new(&self.config.root), || {
+                let checkpoint = &mut || cache.iter_mut().for_each(TimingCache::checkpoint);
+                builder::choose(facts.builder, &facts.program).build(
+                    work_folder,
+                    class,
+                    &settings,
+                    checkpoint,
+                )
+            });
+            let (built, seconds) = (built?, started.elapsed().as_millis() as f64 / 1000.0);
             let path = work_folder.path(PLAN);
             let header = PlanFile::open(&path)
                 .map_err(|error| {
@@ -91,6 +85,28 @@ impl Job {
             if let Some(refusal) = Fit::of_header(&header, class).refusal() {
                 fail!(RuntimeBroken, "the runtime changed during the build: {refusal}");
             }
+            let contended = self.control.is_contended();
+            // TensorRT times a few kinds of layer afresh in every build, and never caches them.
+            let reproducible = cache.as_ref().and_then(|cache| {
+                let is_fixed =
+                    variant.recipe.workspace_mib.is_some() && cache.had_all_timings() && !contended;
+                if is_fixed { built.layers_timed.map(|count| count == 0) } else { Some(false) }
+            });
+            let record = BuildRecord {
+                builder: facts.builder,
+                seconds,
+                workspace_mib: settings.workspace_mib,
+                contended,
+                reproducible,
+                shared_timings: cache.as_mut().and_then(|cache| cache.finish(&built)),
+                memory: Some(BuildMemory {
+                    peak,
+                    weights: Estimate::new(class, variant).weights(),
+                    workspace: settings.workspace_mib.saturating_mul(MIB),
+                    savings: self.savings.clone(),
+                }),
+                warnings: [built.warnings, log::warnings(&work_folder.log())].concat(),
+            };
             // A copy, since the builder's own file may belong to a container's user.
             let (plan, lease) = self.store.blobs.add(File::open(&path).at(&path)?, None)?;
             Ok((plan, lease, record))
@@ -109,23 +125,5 @@ impl Job {
         }
         self.control.report("starting the builder", 0, None);
         Ok(())
-    }
-
-    /// A supplement's cache replaces the device's own once, because it holds this model's timings.
-    fn starting_timings(&self, class: &Class, seed: Option<FileRef>) -> Result<Option<Timings>> {
-        if let Some(unfinished) = self.store.load_timings(class, true).filter(|_| self.may_disturb) {
-            self.control.mark_contended();
-            return Ok(Some(unfinished));
-        }
-        let own = self.store.load_timings(class, false);
-        let Some(seed) = seed.filter(|seed| own.as_ref().is_none_or(|own| own.seed != Some(seed.sha256)))
-        else {
-            return Ok(own);
-        };
-        let seeded = Timings {
-            bytes: text::read_bytes(&self.store.blobs.verify(&seed)?, timings::SIZE_LIMIT)?,
-            seed: Some(seed.sha256),
-        };
-        self.store.save_timings(class, false, &seeded).map(|()| Some(seeded))
     }
 }

@@ -4,6 +4,7 @@ mod build;
 mod place;
 mod reference;
 mod test;
+mod timings;
 
 use crate::apps::{announce::Announcer, layout};
 use crate::base::control::Control;
@@ -17,6 +18,7 @@ use crate::reconcile::{Assignment, open_document, outcomes::Done};
 use crate::records::{Engine, HistoryEvent, numbers::Numbers};
 use crate::release::folder;
 use crate::release::keys::{Signed, TrustedKeys};
+use crate::runtime::memory::Savings;
 use crate::store::Store;
 use std::sync::Arc;
 
@@ -35,6 +37,7 @@ pub(super) struct Job {
     replaced: Option<Engine>,
     may_disturb: bool,
     spare_memory: Option<u64>,
+    savings: Savings,
 }
 
 impl Job {
@@ -56,6 +59,7 @@ impl Job {
             replaced: view.entry.on_trial.as_ref().and(view.fallback()).cloned(),
             may_disturb: view.may_disturb(&super::load::now(view.world)),
             spare_memory,
+            savings: view.savings(task),
         }
     }
 

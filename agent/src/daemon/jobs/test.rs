@@ -3,9 +3,10 @@
 use super::Job;
 use crate::base::{Digest, FileRef, Result, document::SIZE_LIMIT, durable::scratch, text};
 use crate::builder::raw::RawTensor;
-use crate::builder::settings::{TestSettings, plugin_path};
+use crate::builder::settings::{TestSettings, WARM_UP_MS, plugin_path};
 use crate::builder::work_folder::WorkFolder;
 use crate::builder::{self, LAYERS, TestRun, log};
+use crate::device::{SystemFiles, memory, power};
 use crate::judge::{self, Variety, release as judged};
 use crate::model::npy;
 use crate::model::tensor::{DType, Interface};
@@ -15,6 +16,7 @@ use crate::records::judgement::Against;
 use crate::release::samples::{Reference, Sample, StoredTensor, Tensors};
 use crate::release::{NamedFile, recipe::Recipe};
 use crate::runtime::Class;
+use std::collections::BTreeSet;
 
 /// About how many bytes of samples one run of the child takes. Its outputs are all in memory at once.
 const RUN_SIZE: u64 = 64 << 20;
@@ -29,6 +31,22 @@ fn bound_type(declared: DType, class: &Class) -> DType {
         DType::Int64 if !class.is_at_least(9, 0) => DType::Int32,
         other => other,
     }
+}
+
+/// By the model, or by the samples where a plan came alone.
+fn uint8_outputs(source: Option<(&Recipe, &Interface)>, samples: &[Sample]) -> BTreeSet<String> {
+    let types: Vec<_> = match source {
+        Some((_, interface)) => interface.outputs.iter().map(|output| (&output.name, output.dtype)).collect(),
+        None => {
+            let expected = samples.iter().flat_map(|sample| &sample.outputs);
+            expected.map(|(name, output)| (name, Some(output.tensor.dtype))).collect()
+        }
+    };
+    types
+        .into_iter()
+        .filter(|(_, dtype)| *dtype == Some(DType::Uint8))
+        .map(|(name, _)| name.clone())
+        .collect()
 }
 
 impl Job {
@@ -63,18 +81,24 @@ impl Job {
                 )?;
             }
             let source = engine.source.as_ref().map(|source| (&source.recipe, &source.interface));
-            let run = self.run_samples(work_folder, source, &engine.plugins, &mut |index, found| {
+            let mut take = |index: usize, found: Tensors| {
                 if samples[index].has_inputs_alone() {
                     variety.see(Digest::of_json(&samples[index].inputs), &found);
                 }
                 judge.check(&self.reference(index)?, &found).map_err(|error| error.about(&names[index]))
-            })?;
+            };
+            let files = SystemFiles::new(&self.config.root);
+            let (run, peak_memory) = memory::with_peak(&files, || {
+                self.run_samples(work_folder, source, &engine.plugins, &mut take)
+            });
+            let (run, power_mode) = (run?, power::mode(&files));
             variety.check()?;
             let latency_ms = judge::median(run.latencies_ms);
             if let Some((latency, ceiling)) =
                 latency_ms.zip(manifest.max_latency_ms).filter(|(latency, ceiling)| latency > ceiling)
             {
-                fail!(TooSlow, "inference takes {latency:.2} ms, and the release allows {ceiling} ms");
+                let mode = power_mode.map(|mode| format!(" in the power mode {mode}")).unwrap_or_default();
+                fail!(TooSlow, "inference takes {latency:.2} ms{mode}, and the release allows {ceiling} ms");
             }
             let against = Against::of(samples);
             Ok(TestRecord {
@@ -82,6 +106,8 @@ impl Job {
                 max_difference: judge.max_difference(),
                 judgement: (!samples.is_empty()).then(|| judge.judgement(against)),
                 latency_ms,
+                power_mode,
+                peak_memory,
                 layer_precisions: judge::layer_precisions(
                     &text::read_bytes(&work_folder.path(LAYERS), 4 * SIZE_LIMIT).unwrap_or_default(),
                 ),
@@ -119,10 +145,14 @@ impl Job {
         let (facts, samples) = (self.assignment.facts()?, &self.assignment.manifest()?.samples);
         let largest = samples.iter().map(|sample| sample.files().map(|file| file.size).sum()).max();
         let at_once = (RUN_SIZE / largest.unwrap_or(0u64).max(1)).max(1) as usize;
-        let mut run = TestRun::default();
+        let (mut run, uint8_outputs) = (TestRun::default(), uint8_outputs(source, samples));
         for first in (0..samples.len().max(1)).step_by(at_once) {
             let some = &samples[first..samples.len().min(first + at_once)];
-            let settings = self.lay_out_inputs(work_folder, source, plugins, some, &facts.class)?;
+            let settings = TestSettings {
+                warm_up_ms: if first + at_once >= samples.len() { WARM_UP_MS } else { 0 },
+                uint8_outputs: uint8_outputs.clone(),
+                ..self.lay_out_inputs(work_folder, source, plugins, some, &facts.class)?
+            };
             run =
                 builder::choose(facts.builder, &facts.program).test(work_folder, &facts.class, &settings)?;
             if run.outputs.len() < some.len() {

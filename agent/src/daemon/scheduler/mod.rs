@@ -168,6 +168,7 @@ impl Scheduler {
                 continue;
             }
             let readings = readings.get(&slot.runtime).cloned().unwrap_or_default();
+            reconcile::memory::step_down_ahead(state, &slot, &task, &readings);
             let wait = match state.world().view(&slot).admit(&task, &now, &readings) {
                 Admission::Wait { reason, brief } => Some(Activity::Waiting { reason, brief }),
                 Admission::Start { stop_apps } => {
@@ -285,7 +286,7 @@ impl Scheduler {
     fn launch(&mut self, state: &DeviceState, slot: &Slot, running: Running) {
         let (view, task) = (state.world().view(slot), running.task.clone());
         let available = self.monitor.as_ref().and_then(|monitor| monitor.available(&slot.runtime));
-        let spare_memory = available.map(|free| free.saturating_sub(view.memory_needed(&task)));
+        let spare_memory = available.map(|free| view.spare_memory(&task, free));
         let (fetcher, keys) = (lock(state.fetcher()).clone(), state.desired().trust().keys.clone());
         let (job, ended) =
             (Job::new(&view, &task, fetcher, keys, running.control.clone(), spare_memory), slot.clone());

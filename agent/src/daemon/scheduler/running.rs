@@ -1,7 +1,7 @@
 //! Watches a job on the app's behalf: pauses the builder for it, and kills the builder before memory runs out.
 
 use crate::base::{Bytes, Name, Span, clock, control::Control};
-use crate::config::{Config, StopFor};
+use crate::config::Config;
 use crate::daemon::status::describe::Activity;
 use crate::decide::readings::{Quiet, Readings};
 use crate::decide::{Task, View, gate::Now};
@@ -116,7 +116,8 @@ impl Running {
         // apps may be stopped or its window has closed. The checkpoints keep its work.
         let stops_apps = !self.stop_apps.is_empty();
         let must_let_app_run = stops_apps && (governor.pause_reason().is_some() || !may_disturb);
-        let may_now_stop_app = is_build && !stops_apps && may_disturb && view.stops_apps_for(StopFor::Build);
+        let may_now_stop_app =
+            is_build && !stops_apps && may_disturb && !view.apps_to_stop(&self.task).is_empty();
         if must_let_app_run || may_now_stop_app || (is_build && view.outside_build_window(now).is_some()) {
             self.control.cancel();
         }

@@ -5,7 +5,9 @@ use crate::base::{Error, Span, text};
 use crate::decide::gate::Now;
 use crate::decide::{Step, Task, View};
 use crate::protocol::status::{ModelStatus, State};
-use crate::records::{TaskKind, engine::Origin, ledger::Announcement};
+use crate::records::engine::{BuildRecord, Origin, SharedTimings};
+use crate::records::{TaskKind, ledger::Announcement};
+use crate::runtime::memory;
 
 /// What the agent is doing about a step.
 #[derive(Clone)]
@@ -38,6 +40,20 @@ fn at_rest(view: &View) -> (State, String) {
     (state, reason)
 }
 
+fn build_notes(build: &BuildRecord) -> impl Iterator<Item = String> {
+    let savings = build.memory.as_ref().map(|memory| &memory.savings).filter(|savings| !savings.is_empty());
+    let timings = match build.shared_timings {
+        Some(SharedTimings::Rejected) => Some("TensorRT rejected the shared timing cache"),
+        Some(SharedTimings::Dropped) => {
+            Some("the build failed with the shared timing cache, and passed without it")
+        }
+        _ => None,
+    };
+    let savings =
+        savings.map(|savings| format!("built with {}, to fit the memory", memory::describe(savings)));
+    savings.into_iter().chain(timings.map(Into::into))
+}
+
 fn notes(view: &View, shown: Option<&Error>) -> Vec<String> {
     let live = view.stored.live();
     let wanted = view.stored.engines.iter().filter(|engine| Some(engine.release) == view.wanted());
@@ -56,8 +72,7 @@ fn notes(view: &View, shown: Option<&Error>) -> Vec<String> {
     let mut notes: Vec<_> =
         setbacks.map(|(what, error)| format!("{what} ({}): {error}", error.code)).take(5).collect();
     if let Some((live, facts)) = live.zip(view.facts()).filter(|_| view.outage().is_none()) {
-        let reasons =
-            live.fit(facts).reasons.into_iter().chain(facts.environment.drift_since(&live.environment));
+        let reasons = live.fit(facts).reasons.into_iter().chain(live.drift(facts));
         notes
             .extend(reasons.map(|reason| format!("the live engine is not tuned for this runtime: {reason}")));
     }
@@ -77,6 +92,11 @@ fn notes(view: &View, shown: Option<&Error>) -> Vec<String> {
     notes.extend(
         live.filter(|live| live.is_contended())
             .map(|_| "built beside a busy app; `stoker rebuild` may make it faster".into()),
+    );
+    notes.extend(live.and_then(|live| live.build.as_ref()).into_iter().flat_map(build_notes));
+    let taken = Some(&view.entry.step_down.taken).filter(|taken| !taken.is_empty());
+    notes.extend(
+        taken.map(|taken| format!("short of memory, so it has stepped down to {}", memory::describe(taken))),
     );
     notes
 }
@@ -170,6 +190,10 @@ pub(in crate::daemon) fn describe(view: &View, step: &Step, activity: Activity, 
         sha256: live.map(|live| live.sha256),
         release: live.map(|live| live.release),
         build_seconds: live.and_then(|live| Some(live.build.as_ref()?.seconds)),
+        build_memory: live
+            .and_then(|live| live.build.as_ref()?.memory.clone())
+            .filter(|it| it.peak.is_some()),
+        power_mode: live.and_then(|live| live.test.as_ref()?.power_mode.clone()),
         latency_ms: live.and_then(|live| live.test.as_ref()?.latency_ms),
         judged: live.and_then(|live| Some(live.test.as_ref()?.judgement.as_ref()?.to_string())),
         numbers: view.measurement().map(|known| known.latest.clone()).unwrap_or_default(),

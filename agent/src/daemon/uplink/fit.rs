@@ -22,6 +22,7 @@ fn needs_attention(model: &ModelStatus) -> bool {
 fn shorten(model: &mut ModelStatus) {
     (model.notes, model.progress, model.sha256) = (Vec::new(), None, None);
     (model.build_seconds, model.latency_ms, model.judged) = (None, None, None);
+    (model.build_memory, model.power_mode) = (None, None);
     let is_self_evident = !model.pending || model.error.is_some();
     model.reason = if is_self_evident { model.state.to_string() } else { text::excerpt(&model.reason) };
 }

@@ -4,7 +4,7 @@ use crate::base::{Error, Name, Result, document::Document};
 use crate::config::{BuildPolicy, Config};
 use crate::daemon::desired::Addressee;
 use crate::daemon::state::{Concern, DeviceState};
-use crate::device::{Board, SystemFiles};
+use crate::device::{Board, SystemFiles, memory};
 use crate::protocol::report::{Policy, Reads, Report, Runtime};
 use crate::protocol::topics::{self, Leaf};
 use crate::protocol::{desired::Desired, envelope, question::Question, status::ModelStatus};
@@ -121,6 +121,7 @@ impl Reporter {
                 allows_unverified: config.verify.allow_unverified,
             },
             runtimes: runtimes.collect(),
+            memory: memory::capacity(config),
             generation: desired.generation(Addressee::Fleet),
             desired: desired.accepted(Addressee::Fleet).map(|accepted| accepted.id),
             device_generation: desired.generation(Addressee::Device),

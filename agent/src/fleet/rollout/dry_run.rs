@@ -51,8 +51,10 @@ impl DryRun {
             warnings.extend(checked.unwrap_or_else(|error| vec![error]));
         }
         let builders = builders::candidates(census, &file, &release, options)?;
+        let audience = forecast::audience(census, &file, model, select);
         let classes =
-            forecast::forecast(&release, forecast::audience(census, &file, model, select), &builders);
+            forecast::forecast_after(&release, audience, &builders, &Vec::from_iter(census.reports()));
+        warnings.extend(classes.iter().filter_map(|group| group.shortage.clone()));
         let unable = |group: &Forecast| {
             // That a device is too old is no fault of the release.
             let error = group.error.clone().filter(|error| error.code != Code::NewerFormat)?;

@@ -3,14 +3,23 @@ use super::*;
 /// Runs a builder that saturates the GPU for 20 s, beside an app that starts at `app_from`.
 /// Returns the governor, the share of time that the builder ran, and when it last did.
 fn simulate(company: Company, app_from: u64, may_disturb: bool) -> (Governor, f64, u64) {
+    with_sysfs(company, 50, |now| if now >= app_from { 25.0 } else { 0.0 }, may_disturb)
+}
+
+/// The builder's kernels run on for `queued_ms` after it is stopped.
+fn with_sysfs(
+    company: Company,
+    queued_ms: u64,
+    others: impl Fn(u64) -> f64,
+    may_disturb: bool,
+) -> (Governor, f64, u64) {
     let mut governor = Governor::new(0, 10.0);
     let (mut ticks_run, mut last_run) = (0, 0);
     for now in (0..20_000).step_by(20) {
         if governor.is_running() {
             (ticks_run, last_run) = (ticks_run + 1, now);
         }
-        let app = if now >= app_from { 25.0 } else { 0.0 };
-        let percent = if now < last_run + 50 { 99.0 } else { app };
+        let percent = if now < last_run + queued_ms { 99.0 } else { others(now) };
         let gpu = Some(GpuSample { percent, company, settles_ms: 60, settles_at_worst_ms: None });
         governor.observe(Observation { now, may_disturb, gpu, ..Observation::default() });
     }
@@ -29,6 +38,28 @@ fn it_yields_within_three_seconds_whenever_the_app_returns() {
     for app_from in (3000..7000).step_by(70) {
         let (governor, _, last_run) = simulate(Company::Possible, app_from, false);
         assert!(governor.pause_reason().is_some() && last_run < app_from + 3000, "{app_from}: {last_run}");
+    }
+}
+
+#[test]
+fn kernels_that_the_builder_had_queued_are_not_the_app() {
+    for (queued_ms, may_disturb) in [(300, false), (1900, false), (1900, true)] {
+        let (governor, share, _) = with_sysfs(Company::Possible, queued_ms, |_| 0.0, may_disturb);
+        assert!(
+            governor.pause_reason().is_none() && !governor.contended && share > 0.4,
+            "{queued_ms}: {share}"
+        );
+    }
+}
+
+#[test]
+fn a_blip_while_it_listens_is_not_the_app_but_an_app_that_works_in_bursts_is() {
+    for offset in (0..5000).step_by(40) {
+        let yields = |period: u64, length| {
+            let load = |now| if (now + offset) % period < length { 90.0 } else { 0.0 };
+            with_sysfs(Company::Possible, 50, load, false).0.pause_reason().is_some()
+        };
+        assert!(!yields(5000, 200) && yields(100, 40), "{offset}");
     }
 }
 
@@ -124,7 +155,7 @@ fn a_process_too_light_to_count_does_not_keep_the_builder_listening() {
 #[test]
 fn a_forced_build_goes_on_and_is_marked() {
     let (governor, share, _) = simulate(Company::Possible, 0, true);
-    assert!(governor.contended && share > 0.98);
+    assert!(governor.contended && share > 0.79);
 }
 
 #[test]
