@@ -1,4 +1,4 @@
-.PHONY: demo check test test-code test-package compat deny deb bench lint tools
+.PHONY: demo check test test-code test-package compat brokers deny deb bench lint tools
 
 demo:
 	scripts/demo
@@ -18,6 +18,9 @@ test-package:
 
 compat: tools
 	tests/compat/run
+
+brokers: tools
+	tests/brokers/run
 
 deny:
 	scripts/check-crates

@@ -16,6 +16,7 @@ from boards import resident_mb
 from rig import HOME, Device, report, timed, until
 
 DEFAULT_KEEP_ALIVE = 300
+KEEP_ALIVES_IN_A_LEASE = 12
 MONTH = 31 * 24 * 3600
 # IPv4, and TCP with timestamps.
 HEADER_BYTES = 20 + 32
@@ -40,6 +41,11 @@ def tls_link():
     port = rig.start_broker(f"{server}require_certificate true\nuser root\n")
     client = f'ca_file = "{HOME}/ca.pem", cert_file = "{HOME}/client.pem", key_file = "{HOME}/client.key"'
     return port, f'[mqtt]\nurl = "mqtts://127.0.0.1:{port}"\ntls = {{ {client} }}\n'
+
+
+def bare_client(port: int, keep_alive: int) -> subprocess.Popen:
+    credentials = ["--cafile", HOME / "ca.pem", "--cert", HOME / "client.pem", "--key", HOME / "client.key"]
+    return rig.spawn(["mosquitto_sub", "-h", "127.0.0.1", "-p", port, "-t", "none", "-k", keep_alive, *credentials])
 
 
 def connection(pid):
@@ -72,10 +78,7 @@ def at_rest(seconds=2 * DEFAULT_KEEP_ALIVE):
     url = f"http://127.0.0.1:{rig.start_file_server(HOME / 'www')}/rest"
     until(lambda: operator.run("fleet", "classes")["classes"])
     operator.run("fleet", "rollout", release, "--key", boards.KEY, "--url", url, "--wait")
-    credentials = ["--cafile", HOME / "ca.pem", "--cert", HOME / "client.pem", "--key", HOME / "client.key"]
-    bare = rig.spawn(
-        ["mosquitto_sub", "-h", "127.0.0.1", "-p", port, "-t", "none", "-k", DEFAULT_KEEP_ALIVE, *credentials]
-    )
+    bare = bare_client(port, DEFAULT_KEEP_ALIVE)
     time.sleep(35)
 
     def counters(pid):
@@ -90,7 +93,6 @@ def at_rest(seconds=2 * DEFAULT_KEEP_ALIVE):
     after = [counters(process.pid) for process in (daemon, bare)]
     assert before[0][2][0] == after[0][2][0], "it reconnected"
     cpu = [100 * (end[0] - start[0]) / seconds for start, end in zip(before, after, strict=True)]
-    monthly = [(end[2][1] - start[2][1]) * MONTH / seconds / 1e6 for start, end in zip(before, after, strict=True)]
     report(
         "anonymous at rest, highest, MB (budget 2.5), against mosquitto_sub",
         [max(anonymous)],
@@ -99,7 +101,23 @@ def at_rest(seconds=2 * DEFAULT_KEEP_ALIVE):
     report("resident at rest, highest, MB, against mosquitto_sub", [max(resident)], [resident_mb(bare.pid)])
     print(f"CPU at rest: {cpu[0]:.4f}% of a core, against {cpu[1]:.4f}% for mosquitto_sub")
     print(f"written at rest: {after[0][1] - before[0][1]} bytes; state folder unchanged: {files == files_of(device)}")
-    report("traffic at rest, MB a month, against mosquitto_sub", monthly[:1], monthly[1:])
+    daemon.kill()
+
+
+def idle_traffic(keep_alive: int = 10) -> None:
+    """Over one whole lease. All idle traffic is timed in keep-alives, so a short one is scaled to the default."""
+    port, link = tls_link()
+    device = boards.board("0123456789abc", f'{link}keep_alive = "{keep_alive}s"\n')
+    daemon, bare = device.start_daemon(), bare_client(port, keep_alive)
+    # Half way between two pings, so that none is on the edge.
+    time.sleep(2.5 * keep_alive)
+    before = [connection(process.pid) for process in (daemon, bare)]
+    time.sleep(KEEP_ALIVES_IN_A_LEASE * keep_alive)
+    after = [connection(process.pid) for process in (daemon, bare)]
+    assert before[0][0] == after[0][0], "it reconnected"
+    leases = MONTH / (KEEP_ALIVES_IN_A_LEASE * DEFAULT_KEEP_ALIVE)
+    monthly = [(end[1] - start[1]) * leases / 1e6 for start, end in zip(before, after, strict=True)]
+    report("traffic at rest, MB a month (budget 3), against mosquitto_sub", monthly[:1], monthly[1:])
     daemon.kill()
 
 
@@ -181,4 +199,4 @@ def commands():
 
 if __name__ == "__main__":
     (HOME / "www").mkdir(exist_ok=True)
-    rig.run_measures([commands, start, many_rollouts, at_rest], sys.argv[1:])
+    rig.run_measures([commands, start, many_rollouts, at_rest, idle_traffic], sys.argv[1:])

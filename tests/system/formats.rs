@@ -155,6 +155,10 @@ fn format_2_is_read_and_written_as_it_was() {
         survives::<stoker::release::Manifest>(&read(samples.join(name)));
     }
     survives::<stoker::records::Engine>(&read(samples.join("state/models/det/default/current/engine.json")));
+    survives::<stoker::protocol::report::Presence>(&read(samples.join("wire/online")));
+    survives::<stoker::protocol::attendance::RollCall>(&read(samples.join("wire/roll_call")));
+    survives::<stoker::protocol::attendance::Found>(&read(samples.join("wire/found")));
+    survives::<stoker::protocol::chunks::Claim>(&read(samples.join("wire/claims")));
     copy(&samples.join("state"), &device.path("state"));
     device.configure(&format!("trust.keys = ['{}']", samples.join("ops.pub").display()));
     assert_eq!(device.run("sync")["models"][0]["verified"], true);

@@ -1,5 +1,6 @@
 //! Checks what Stoker depends on, and says how to fix each fault.
 
+use super::broker;
 use super::upgrade::stranded;
 use super::verdict::{Check, fault, ok, warning};
 use crate::base::text::or_unknown;
@@ -10,7 +11,6 @@ use crate::daemon::trust::Trust;
 use crate::decide::World;
 use crate::device::{Board, SystemFiles};
 use crate::idle::monitor::Monitor;
-use crate::mqtt::operator_link::OperatorLink;
 use crate::protocol::status::Status;
 use crate::runtime::probe::Probe;
 use crate::store::Store;
@@ -38,7 +38,8 @@ pub fn examine(
     let warnings = daemon.iter().flat_map(|status| &status.warnings);
     checks.extend(warnings.map(|error| warning("daemon", &error.message, "see `stoker status`")));
     checks.extend(probes.iter().flat_map(|(name, probe)| runtime(config, name, probe)));
-    checks.extend([gpu_access(config), clock(config), disk(config), keys(config), broker(config, daemon)]);
+    checks.extend([gpu_access(config), clock(config), disk(config), keys(config)]);
+    checks.extend(broker::examine(config, daemon.and_then(|status| status.broker)));
     checks.extend(config.apps.iter().map(|(name, settings)| app(&format!("app {name}"), settings)));
     checks.extend(single_file_mounts(config));
     let world =
@@ -168,18 +169,6 @@ fn keys(config: &Arc<Config>) -> Check {
         Ok(count) => ok("keys", format!("{count} trusted")),
         Err(error) => fault("keys", error, fix),
     }
-}
-
-fn broker(config: &Arc<Config>, daemon: Option<Status>) -> Check {
-    let mqtt = &config.mqtt;
-    let problem = match daemon.and_then(|status| status.broker) {
-        Some(broker) => broker.error,
-        None if mqtt.url.is_none() => return ok("broker", "none is configured"),
-        None => OperatorLink::open(mqtt, vec![crate::protocol::topics::desired(&mqtt.fleet, None)]).err(),
-    };
-    problem.map_or(ok("broker", "connected"), |error| {
-        fault("broker", error, "check [mqtt] url, the credentials and the network")
-    })
 }
 
 fn is_runnable(program: &str) -> bool {

@@ -1,6 +1,6 @@
 //! Reads the config file and its drop-ins, strictly.
 
-use super::{Config, paths, rules};
+use super::{Config, broker, paths, rules};
 use crate::base::{AtPath, Code, Name, Result, durable, text};
 use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
@@ -54,6 +54,7 @@ impl ConfigFiles {
         if config.runtimes.is_empty() {
             config.runtimes.insert(Name::default_name(), Default::default());
         }
+        broker::inherit_proxy(&mut config);
         let checked = paths::anchor(&mut config, &self.main).and_then(|()| rules::check(&config));
         checked.map(|()| config).map_err(|error| error.with_code(Code::BadConfig)).at(&self.main)
     }

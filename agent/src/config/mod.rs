@@ -1,6 +1,7 @@
 //! The device's and the operator's settings. `docs/config.md` describes each key.
 
 mod apps;
+mod broker;
 mod command_line;
 pub mod load;
 mod paths;
@@ -9,11 +10,13 @@ mod trust;
 mod window;
 
 pub use apps::{App, Confirm, Layout, Proof, Reload, StopFor};
+pub(crate) use broker::BrokerAddress;
+pub use broker::parse_broker_url;
 pub use command_line::CommandLine;
 pub use trust::Trust;
 pub use window::Window;
 
-use crate::base::{Bytes, Name, Result, Span, Version, units::MIB, url::Url};
+use crate::base::{Bytes, Name, Result, Span, Version, units::MIB};
 use crate::protocol::selector::Labels;
 use crate::release::recipe::Tactic;
 use serde::{Deserialize, Serialize};
@@ -129,6 +132,7 @@ section!(Mqtt {
     tls: Tls = Tls::default(),
     alpn: Option<String> = None,
     client_id: Option<String> = None,
+    proxy: Option<String> = None,
     keep_alive: Span = Span::minutes(5),
 });
 
@@ -151,17 +155,6 @@ impl Config {
     pub fn apps_using(&self, model: &Name, runtime: &Name) -> Vec<(&Name, &App)> {
         self.apps.iter().filter(|(_, app)| app.runtime == *runtime && app.models.contains(model)).collect()
     }
-}
-
-pub fn parse_broker_url(text: &str) -> Result<Url> {
-    let url =
-        Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "mqtt" | "mqtts") && url.has_host());
-    let url = url
-        .ok_or_else(|| error!(BadConfig, "[mqtt] url must be like mqtt://host:1883 or mqtts://host:8883"))?;
-    if !url.username().is_empty() || url.password().is_some() {
-        fail!(BadConfig, "[mqtt] url must not hold credentials; use username and password_file");
-    }
-    Ok(url)
 }
 
 /// `KEY=VALUE`, as on the command line.

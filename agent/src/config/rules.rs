@@ -33,9 +33,8 @@ pub(super) fn check(config: &Config) -> Result<()> {
             "alpn and client_id take 1 to 128 characters",
         ),
         (
-            mqtt.alpn.is_some()
-                && mqtt.url.as_ref().is_some_and(|url| url.trim().to_lowercase().starts_with("mqtt:")),
-            "alpn needs an mqtts:// url",
+            mqtt.alpn.is_some() && mqtt.address().is_some_and(|address| !address.is_encrypted),
+            "alpn needs an mqtts:// or wss:// url",
         ),
         (
             config.labels.len() > 32 || config.labels.values().any(|value| value.len() > 128),
@@ -49,6 +48,7 @@ pub(super) fn check(config: &Config) -> Result<()> {
     for url in fetch.mirrors.iter().chain(&fetch.proxy).chain(fetch.token_files.keys()) {
         parse_url(url).map_err(|error| error.about("[fetch]"))?;
     }
+    mqtt.proxy.as_deref().map(parse_url).transpose().map_err(|error| error.about("[mqtt] proxy"))?;
     mqtt.url.as_deref().map(parse_broker_url).transpose()?;
     for (name, app) in &config.apps {
         app.check().map_err(|error| error.about(format!("[apps.{name}]")))?;

@@ -1,17 +1,18 @@
 //! What each device last said, and how far that can be believed.
 
 use crate::base::{Error, Name, Result, document::Document};
-use crate::protocol::envelope;
 use crate::protocol::report::{Presence, Report};
+use crate::protocol::{attendance::Lease, envelope, topics::Leaf};
 use crate::release::keys::{Fingerprint, TrustedKeys};
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 const SMALLEST_SHARE: usize = 16;
 
 /// What is known of one device.
 #[derive(Default)]
 pub struct Device {
-    /// Always the broker's word.
+    /// Always the broker's word, for as long as the device's lease lasts.
     pub online: bool,
     pub fingerprint: Option<Fingerprint>,
     /// For an enrolled device, only ever one that its enrolled key signed.
@@ -30,12 +31,15 @@ impl Device {
 pub struct Census {
     fleet: Name,
     pub devices: BTreeMap<Name, Device>,
+    /// The last of each device, and its end.
+    leases: BTreeMap<Name, (Lease, Instant)>,
 }
 
 impl Census {
     pub fn new(fleet: Name, known: impl Iterator<Item = (Name, Option<Fingerprint>)>) -> Self {
         Self {
             fleet,
+            leases: BTreeMap::new(),
             devices: known
                 .map(|(id, fingerprint)| (id, Device { fingerprint, ..Device::default() }))
                 .collect(),
@@ -132,7 +136,57 @@ impl Census {
     }
 
     pub fn hear_presence(&mut self, id: Name, payload: &[u8]) {
-        let online = payload.len() < 1024 && Presence::parse(payload).is_ok_and(|presence| presence.online);
+        let presence = (payload.len() < 1024).then(|| Presence::parse(payload).ok()).flatten();
+        let (now, earlier) = (Instant::now(), self.leases.remove(&id));
+        let lease = presence.as_ref().and_then(|presence| presence.lease).map(|lease| {
+            earlier.filter(|(same, _)| *same == lease).unwrap_or_else(|| (lease, now + time_left(lease)))
+        });
+        let online =
+            presence.is_some_and(|presence| presence.online) && lease.is_none_or(|(_, end)| end > now);
+        self.leases.extend(lease.map(|lease| (id.clone(), lease)));
         self.devices.entry(id).or_default().online = online;
+    }
+
+    /// A device that has not renewed its lease is gone, whether or not the broker sent its will.
+    pub(super) fn end_leases(&mut self, now: Instant) {
+        for (id, _) in self.leases.iter().filter(|(_, (_, end))| *end <= now) {
+            self.devices.get_mut(id).into_iter().for_each(|device| device.online = false);
+        }
+    }
+
+    /// Forgets what the broker no longer `holds`, since anything may have happened to such a device.
+    pub(super) fn keep_only(&mut self, holds: impl Fn(&Name, Leaf) -> bool) {
+        for (id, device) in &mut self.devices {
+            device.online &= holds(id, Leaf::Online);
+            if !holds(id, Leaf::State) {
+                (device.report, device.unreadable) = (None, None);
+            }
+        }
+    }
+}
+
+fn time_left(lease: Lease) -> Duration {
+    let age = lease.from.map_or(0, |from| jiff::Timestamp::now().as_second().saturating_sub(from));
+    Duration::from_secs(u64::from(lease.seconds).saturating_sub(age.try_into().unwrap_or(0)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lease_without_a_date_runs_from_when_it_is_first_heard_and_only_a_renewal_extends_it() {
+        let id = Name::default_name();
+        let mut census = Census::new(id.clone(), std::iter::empty());
+        let mut is_online_after = |seconds, number, wait| {
+            let lease = Some(Lease { seconds, from: None, number });
+            census.hear_presence(id.clone(), &Presence { online: true, instance: 1, lease }.to_compact());
+            census.end_leases(Instant::now() + Duration::from_secs(wait));
+            (census.is_online(&id), census.leases[&id].1)
+        };
+        let (is_online, end) = is_online_after(3600, 1, 0);
+        assert!(is_online);
+        assert_eq!(is_online_after(3600, 1, 3600), (false, end));
+        assert!(matches!(is_online_after(3600, 2, 0), (true, later) if later > end));
     }
 }

@@ -1,26 +1,27 @@
 //! Listens to a fleet, keeps its census current, and puts questions to its devices.
 
+mod asking;
+mod lookup;
+mod survey;
+
+pub use lookup::TOPICS_AT_ONCE;
+
 use super::census::Census;
 use super::file::Contents;
-use crate::base::{Error, Name, Result};
+use crate::base::{Error, Name, Result, document::Document};
 use crate::config::Mqtt;
-use crate::mqtt::link::{FILTERS_PER_SUBSCRIBE, LinkEvent};
+use crate::mqtt::link::LinkEvent;
 use crate::mqtt::operator_link::OperatorLink;
-use crate::protocol::question::{Answer, Ask, Question};
-use crate::protocol::topics::Leaf;
-use crate::protocol::{envelope, topics};
-use crate::release::keys::{Fingerprint, SigningKey};
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use crate::protocol::attendance::{Found, SPELLING_PROBE};
+use crate::protocol::envelope;
+use crate::protocol::question::Answer;
+use crate::protocol::topics::{self, Leaf, Optional};
+use crate::release::keys::Fingerprint;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
+use survey::Scope;
 
-/// MQTT has no sign for the end of the retained messages, so a silence this long stands for one.
-const END_OF_RETAINED: Duration = Duration::from_millis(400);
-const SLOWEST_ANSWER: Duration = Duration::from_secs(60);
-/// AWS IoT allows a connection 50 subscriptions.
-pub const TOPICS_AT_ONCE: usize = 40;
-const GROUPS_AT_ONCE: usize = TOPICS_AT_ONCE / FILTERS_PER_SUBSCRIBE;
 const MESSAGES_AT_ONCE: usize = 1024;
-const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 /// An operator's view of the broker.
 pub struct Observer {
@@ -29,9 +30,21 @@ pub struct Observer {
     pub census: Census,
     /// The last message on each `desired` topic that is subscribed to.
     pub desired: BTreeMap<String, Vec<u8>>,
+    /// Why the census may be out of date. It lasts until all that was missed has been read again.
     pub outage: Option<Error>,
     /// The broker may have lost what it held.
     pub has_reconnected: bool,
+    scope: Scope,
+    link_fault: Option<Error>,
+    /// The fleet file's devices, and those that the broker lists as found.
+    named: Vec<Name>,
+    found: BTreeSet<Name>,
+    /// Those that were heard for the first time on one topic, and whose other may be unread.
+    newcomers: BTreeSet<Name>,
+    doubts_wildcard: bool,
+    may_send: bool,
+    surveyed_at: Instant,
+    /// The topics with a message since the last connect or refresh.
     heard: BTreeSet<String>,
     unconfirmed_subscriptions: usize,
     /// The nonces that are out, and the answers to them.
@@ -43,33 +56,46 @@ fn known(file: &Contents) -> impl Iterator<Item = (Name, Option<Fingerprint>)> {
     file.roster().map(|(id, device)| (id.clone(), device.fingerprint.clone()))
 }
 
+/// Those that have reported before go last, where `sweep` learns how this broker delivers.
+fn named(file: &Contents) -> Vec<Name> {
+    let mut devices: Vec<_> = file.devices.iter().collect();
+    devices.sort_by_key(|(_, device)| !device.classes.is_empty());
+    devices.into_iter().map(|(id, _)| id.clone()).collect()
+}
+
+fn watched_topics(fleet: &Name) -> Vec<String> {
+    let wildcards = [Leaf::State, Leaf::Online, Leaf::Reply].map(|leaf| topics::of_all_devices(fleet, leaf));
+    wildcards.into_iter().chain([topics::desired(fleet, None)]).collect()
+}
+
 impl Observer {
     /// Returns once it has what the broker retains.
     pub fn open(settings: &Mqtt, file: &Contents) -> Result<Self> {
-        let mut observer = Self::open_at_once(settings, file)?;
-        // Those that have reported before go last, where `sweep` learns how this broker delivers.
-        let mut devices: Vec<_> = file.devices.iter().collect();
-        devices.sort_by_key(|(_, device)| !device.classes.is_empty());
-        observer.look_up_unheard(&Vec::from_iter(devices.into_iter().map(|(id, _)| id.clone())))?;
+        let mut observer = Self::of_fleet(settings, file)?;
+        observer.survey_with_any_rights()?;
         Ok(observer)
     }
 
     /// With the reports that a wildcard brings, and no search for any others.
     pub(crate) fn open_at_once(settings: &Mqtt, file: &Contents) -> Result<Self> {
-        let fleet = &settings.fleet;
-        let wildcards =
-            [Leaf::State, Leaf::Online, Leaf::Reply].map(|leaf| topics::of_all_devices(fleet, leaf));
-        let subscriptions = wildcards.into_iter().chain([topics::desired(fleet, None)]).collect();
-        let mut observer =
-            Self::subscribed(settings, Census::new(fleet.clone(), known(file)), subscriptions)?;
-        observer.catch_up()?;
-        observer.await_retained(|_| false)?;
+        let mut observer = Self::of_fleet(settings, file)?;
+        observer.await_wildcards()?;
         Ok(observer)
+    }
+
+    fn of_fleet(settings: &Mqtt, file: &Contents) -> Result<Self> {
+        let fleet = &settings.fleet;
+        let optional = [Optional::RollCall, Optional::Found].map(|which| topics::optional(fleet, which));
+        let topics = watched_topics(fleet).into_iter().chain(optional).collect();
+        let observer =
+            Self::subscribed(settings, Scope::Fleet, Census::new(fleet.clone(), known(file)), topics)?;
+        Ok(Self { named: named(file), ..observer })
     }
 
     /// Brings the census in line with a fleet file in which devices were enrolled or forgotten.
     pub(crate) fn follow(&mut self, file: &Contents) -> Result<()> {
         let changed = self.census.set_known(known(file).collect());
+        self.named = named(file);
         for id in &changed {
             self.heard.remove(&topics::of_device(&self.fleet, id, Leaf::State));
         }
@@ -77,14 +103,14 @@ impl Observer {
     }
 
     pub fn of_device(settings: &Mqtt, device: &Name, fingerprint: Option<Fingerprint>) -> Result<Self> {
-        let topic = |leaf| topics::of_device(&settings.fleet, device, leaf);
+        let replies = topics::of_device(&settings.fleet, device, Leaf::Reply);
         let census = Census::new(settings.fleet.clone(), [(device.clone(), fingerprint)].into_iter());
-        let mut observer = Self::subscribed(settings, census, vec![topic(Leaf::Reply)])?;
-        observer.look_up(&[Leaf::State, Leaf::Online].map(topic))?;
+        let mut observer = Self::subscribed(settings, Scope::Device(device.clone()), census, vec![replies])?;
+        observer.survey()?;
         Ok(observer)
     }
 
-    fn subscribed(settings: &Mqtt, census: Census, topics: Vec<String>) -> Result<Self> {
+    fn subscribed(settings: &Mqtt, scope: Scope, census: Census, topics: Vec<String>) -> Result<Self> {
         Ok(Self {
             link: OperatorLink::open(settings, topics)?,
             census,
@@ -92,6 +118,14 @@ impl Observer {
             desired: BTreeMap::new(),
             outage: None,
             has_reconnected: false,
+            scope,
+            link_fault: None,
+            named: Vec::new(),
+            found: BTreeSet::new(),
+            newcomers: BTreeSet::new(),
+            doubts_wildcard: false,
+            may_send: true,
+            surveyed_at: Instant::now(),
             heard: BTreeSet::new(),
             unconfirmed_subscriptions: 0,
             questions: BTreeMap::new(),
@@ -104,109 +138,30 @@ impl Observer {
             .is_some_and(|it| !envelope::holds_trust_alone(it))
     }
 
-    /// On AWS IoT a wildcard gets no retained messages, and other brokers send only so many.
-    fn look_up_unheard(&mut self, devices: &[Name]) -> Result<()> {
-        for leaf in [Leaf::State, Leaf::Online] {
-            let asked =
-                devices.iter().filter(|id| leaf == Leaf::State || self.census.report_of(id).is_some());
-            let topics = asked.map(|id| topics::of_device(&self.fleet, id, leaf));
-            self.sweep(&Vec::from_iter(topics.filter(|topic| !self.heard.contains(topic))))?;
-        }
-        Ok(())
-    }
-
-    /// Reads what is retained on any number of topics, with no pause for those that hold nothing: a group's
-    /// messages have come once the broker confirms the group after it.
-    pub(super) fn sweep(&mut self, topics: &[String]) -> Result<()> {
-        if topics.is_empty() {
-            return Ok(());
-        }
-        for topic in topics {
-            self.heard.remove(topic);
-        }
-        let mut subscribed = VecDeque::new();
-        for group in topics.chunks(FILTERS_PER_SUBSCRIBE) {
-            if subscribed.len() == GROUPS_AT_ONCE {
-                self.await_confirmations(GROUPS_AT_ONCE - 2)?;
-                self.unsubscribe(subscribed.pop_front().unwrap_or_default());
-            }
-            self.subscribe(group);
-            subscribed.push_back(group);
-        }
-        self.catch_up()?;
-        let prompt = self.link.publisher.retained_received();
-        self.await_retained(|observer| observer.has_heard(topics))?;
-        subscribed.into_iter().for_each(|group| self.unsubscribe(group));
-
-        // A broker that sends retained messages in its own time does need a pause for each batch.
-        if topics.len() > TOPICS_AT_ONCE && self.link.publisher.retained_received() > prompt {
-            let unheard: Vec<_> =
-                topics.iter().filter(|topic| !self.heard.contains(*topic)).cloned().collect();
-            for batch in unheard.chunks(TOPICS_AT_ONCE) {
-                self.look_up(batch)?;
-                self.unsubscribe(batch);
-            }
-        }
-        Ok(())
-    }
-
-    /// Subscribing again changes nothing, but its answer queues behind all that the broker has sent so far.
-    fn catch_up(&mut self) -> Result<()> {
-        self.subscribe(&[topics::of_all_devices(&self.fleet, Leaf::Reply)]);
-        self.await_confirmations(0)
-    }
-
-    fn has_heard(&self, topics: &[String]) -> bool {
-        topics.iter().all(|topic| self.heard.contains(topic))
-    }
-
-    /// Subscribes, and waits for what is retained.
-    pub fn look_up(&mut self, topics: &[String]) -> Result<()> {
-        for topic in topics {
-            self.heard.remove(topic);
-        }
-        self.subscribe(topics);
-        self.await_confirmations(0)?;
-        self.await_retained(|observer| observer.has_heard(topics))
-    }
-
-    pub(super) fn subscribe(&mut self, topics: &[String]) {
-        for group in topics.chunks(FILTERS_PER_SUBSCRIBE) {
-            self.unconfirmed_subscriptions += usize::from(self.link.publisher.subscribe(group));
-        }
-    }
-
-    pub(super) fn unsubscribe(&self, topics: &[String]) {
-        topics.iter().for_each(|topic| self.link.publisher.unsubscribe(topic));
-    }
-
-    /// Until the broker has confirmed all but the last `left` subscriptions.
-    pub(super) fn await_confirmations(&mut self, left: usize) -> Result<()> {
-        if !self.listen_while_news(SLOWEST_ANSWER, |observer| observer.unconfirmed_subscriptions <= left)? {
-            fail!(Unreachable, "the broker did not confirm a subscription");
-        }
-        Ok(())
-    }
-
-    fn await_retained(&mut self, has_all: impl Fn(&Self) -> bool) -> Result<()> {
-        self.listen_while_news(END_OF_RETAINED, has_all).map(drop)
-    }
-
-    /// Returns whether it is done. Only a new topic puts the end off, so a fleet that keeps talking cannot.
-    fn listen_while_news(&mut self, silence: Duration, is_done: impl Fn(&Self) -> bool) -> Result<bool> {
-        loop {
-            let before = self.heard.len();
-            let has_ended = |observer: &Self| observer.outage.is_some() || is_done(observer);
-            let had_news =
-                self.listen_until(silence, |observer| observer.heard.len() != before || has_ended(observer));
-            if !had_news || has_ended(self) {
-                return self.outage.clone().map_or(Ok(had_news), Err);
-            }
-        }
-    }
-
-    /// Listens until `is_done`, for at most `time`. Returns whether it is done.
+    /// Listens until `is_done`, for `time` and any survey that a reconnect calls for. Returns whether it is done.
     pub fn listen_until(&mut self, time: Duration, is_done: impl Fn(&Self) -> bool) -> bool {
+        let started = Instant::now();
+        let is_behind = |observer: &Self| observer.outage.is_some() && observer.link_fault.is_none();
+        loop {
+            let left = time.saturating_sub(started.elapsed());
+            if !self.take_until(left, |observer| is_done(observer) || is_behind(observer)) {
+                return false;
+            } else if is_done(self) {
+                return true;
+            }
+            match self.survey() {
+                Ok(()) => (self.outage, self.has_reconnected) = (None, true),
+                Err(_) if started.elapsed() > time => return is_done(self),
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn await_recovery(&mut self, time: Duration) -> bool {
+        self.listen_until(time, |observer| observer.outage.is_none())
+    }
+
+    fn take_until(&mut self, time: Duration, is_done: impl Fn(&Self) -> bool) -> bool {
         let started = Instant::now();
         while !is_done(self) {
             let Some(left) = time.checked_sub(started.elapsed()) else { return false };
@@ -215,8 +170,13 @@ impl Observer {
         true
     }
 
+    /// What an observer that stays calls in its loop.
     pub fn listen(&mut self, time: Duration) {
         self.listen_until(time, |_| false);
+        if self.outage.is_none() {
+            self.outage = self.keep_current().err();
+        }
+        self.census.end_leases(Instant::now());
     }
 
     /// Takes the messages that are waiting, up to the next change of the link.
@@ -233,22 +193,39 @@ impl Observer {
             Some(LinkEvent::Subscribed) => {
                 self.unconfirmed_subscriptions = self.unconfirmed_subscriptions.saturating_sub(1)
             }
-            Some(LinkEvent::Up) => (self.outage, self.has_reconnected) = (None, true),
-            Some(LinkEvent::Down(error)) => {
-                (self.outage, self.unconfirmed_subscriptions) = (Some(error), 0);
-                self.desired.clear();
+            Some(LinkEvent::Up) => self.link_fault = None,
+            Some(LinkEvent::Down(error)) => self.lose_link(error),
+            Some(LinkEvent::Restarting) => {
+                self.lose_link(error!(Unreachable, "the broker ended the connection"))
             }
             _ => {}
         }
     }
 
+    fn lose_link(&mut self, error: Error) {
+        (self.outage, self.link_fault) = (Some(error.clone()), Some(error));
+        self.unconfirmed_subscriptions = 0;
+        self.desired.clear();
+        self.heard.clear();
+    }
+
     /// Returns a report unread.
     fn take_message(&mut self, topic: String, payload: Vec<u8>) -> Option<(Name, Vec<u8>)> {
         let mut report = None;
-        match topics::split(&topic) {
+        let split = topics::split(&topic);
+        if let Some((id, Leaf::State | Leaf::Online)) = &split
+            && !self.heard.contains(&topic)
+        {
+            self.newcomers.insert(id.clone());
+        }
+        match split {
+            _ if payload == SPELLING_PROBE => return None,
             Some((id, Leaf::State)) => report = Some((id, payload)),
             Some((id, Leaf::Online)) => self.census.hear_presence(id, &payload),
-            _ if payload.is_empty() => return None,
+            _ if payload.is_empty() => {
+                self.desired.remove(&topic);
+                return None;
+            }
             Some((id, Leaf::Reply)) => {
                 match self.census.open(&id, &payload, |answer: &Answer| &answer.report) {
                     Ok(answer) => {
@@ -261,60 +238,14 @@ impl Observer {
             None if topic == topics::desired(&self.fleet, None) => {
                 drop(self.desired.insert(topic.clone(), payload))
             }
+            None if topics::as_optional(&topic) == Some(Optional::Found)
+                && payload.len() <= envelope::SIZE_LIMIT =>
+            {
+                self.found = Found::parse(&payload).unwrap_or_default().devices
+            }
             _ => return None,
         }
         self.heard.insert(topic);
         report
     }
-
-    /// The answers that come within `patience`. Each was made after its question was put.
-    pub fn ask(
-        &mut self,
-        key: &SigningKey,
-        devices: &BTreeSet<Name>,
-        (ask, model): (Ask, Option<&Name>),
-        patience: Duration,
-    ) -> Result<BTreeMap<Name, Answer>> {
-        let has_answered = |observer: &Self, id: &Name| {
-            observer.questions.values().flatten().any(|answer| answer.report.device == *id)
-        };
-        let started = Instant::now();
-        while let Some(left) = patience.checked_sub(started.elapsed()) {
-            for device in devices {
-                if has_answered(self, device) {
-                    continue;
-                }
-                let nonce = new_nonce()?;
-                self.questions.insert(nonce.clone(), None);
-                let question = Question {
-                    fleet: self.fleet.clone(),
-                    device: device.clone(),
-                    nonce,
-                    ask,
-                    model: model.cloned(),
-                };
-                self.link.publisher.send_once(
-                    &topics::of_device(&self.fleet, device, Leaf::Command),
-                    envelope::sign(key, &question)?,
-                );
-            }
-            if self.listen_until(left.min(ASK_AGAIN_AFTER), |observer| {
-                devices.iter().all(|id| has_answered(observer, id))
-            }) {
-                break;
-            }
-        }
-        let answers = std::mem::take(&mut self.questions).into_values().flatten();
-        Ok(answers
-            .map(|answer| (answer.report.device.clone(), answer))
-            .filter(|(id, _)| devices.contains(id))
-            .collect())
-    }
-}
-
-fn new_nonce() -> Result<Name> {
-    use std::io::Read;
-    let mut bytes = [0; 16];
-    std::fs::File::open("/dev/urandom")?.read_exact(&mut bytes)?;
-    hex::encode(bytes).parse()
 }

@@ -1,19 +1,23 @@
 //! Answers requests for chunks of releases, for devices that reach nothing but the broker.
 
-use crate::base::{Digest, Name, Result, durable, lock};
+mod claims;
+
+use crate::base::{Digest, Name, Result, document::Document, durable, lock};
 use crate::config::Mqtt;
 use crate::mqtt::link::LinkEvent;
 use crate::mqtt::operator_link::OperatorLink;
-use crate::protocol::chunks::ChunkRequest;
+use crate::protocol::chunks::{ChunkRequest, Claim};
 use crate::protocol::topics;
-use crate::protocol::topics::Leaf;
+use crate::protocol::topics::{Leaf, Optional};
 use crate::release::folder::{self, Folder};
+use claims::{Claims, Turn};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc::RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 const RESCAN_EVERY: Duration = Duration::from_secs(1);
+const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 /// The releases in each of `roots`, or one or two folders below.
 pub fn find_releases(roots: &[PathBuf]) -> BTreeMap<Digest, PathBuf> {
@@ -63,6 +67,16 @@ impl FromIterator<PathBuf> for Roots {
     }
 }
 
+/// A request, until it is clear which server answers it.
+struct Waiting {
+    device: Name,
+    request: ChunkRequest,
+    file: claims::File,
+    /// Where the file is, if this server has it.
+    path: Option<PathBuf>,
+    since: Instant,
+}
+
 /// What `fleet serve` runs.
 pub struct Server {
     link: OperatorLink,
@@ -70,6 +84,9 @@ pub struct Server {
     roots: Roots,
     releases: BTreeMap<Digest, PathBuf>,
     scanned_at: Instant,
+    claims_topic: String,
+    claims: Claims,
+    waiting: Vec<Waiting>,
 }
 
 impl Server {
@@ -96,37 +113,75 @@ impl Server {
 
     /// The folders may hold no release yet.
     pub fn of_roots(settings: &Mqtt, roots: Roots) -> Result<Self> {
-        let link = OperatorLink::open(settings, vec![topics::of_all_devices(&settings.fleet, Leaf::Fetch)])?;
-        let releases = roots.releases();
-        Ok(Self { link, fleet: settings.fleet.clone(), roots, releases, scanned_at: Instant::now() })
+        let fleet = settings.fleet.clone();
+        let claims_topic = topics::optional(&fleet, Optional::Claims);
+        let requests = topics::of_all_devices(&fleet, Leaf::Fetch);
+        Ok(Self {
+            link: OperatorLink::open(settings, vec![requests, claims_topic.clone()])?,
+            fleet,
+            releases: roots.releases(),
+            roots,
+            scanned_at: Instant::now(),
+            claims_topic,
+            claims: Claims::new(fastrand::u32(..)),
+            waiting: Vec::new(),
+        })
     }
 
     /// Runs until the process is ended.
     pub fn run(mut self) -> Result<()> {
-        while let Ok(event) = self.link.inbox.recv() {
-            match event {
-                LinkEvent::Message { topic, payload } => drop(self.answer(&topic, &payload)),
-                LinkEvent::Down(error) => tracing::warn!("{error}"),
-                _ => {}
+        loop {
+            let patience = if self.waiting.is_empty() { Duration::MAX } else { LOOK_EVERY };
+            match self.link.inbox.recv_timeout(patience) {
+                Ok(LinkEvent::Message { topic, payload }) => drop(self.hear(&topic, &payload)),
+                Ok(LinkEvent::Down(error)) => tracing::warn!("{error}"),
+                Ok(_) | Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => fail!(Unreachable, "the link to the broker has ended"),
             }
+            self.answer_in_turn();
         }
-        fail!(Unreachable, "the link to the broker has ended")
     }
 
-    fn answer(&mut self, topic: &str, payload: &[u8]) -> Option<()> {
+    fn hear(&mut self, topic: &str, payload: &[u8]) -> Option<()> {
+        let now = Instant::now();
+        if topic == self.claims_topic {
+            return Claim::from_message(payload).map(|claim| self.claims.hear(claim, now));
+        }
         let (device, _) = topics::split(topic)?;
         let request = ChunkRequest::from_message(payload)?;
         if !self.releases.contains_key(&request.release) && self.scanned_at.elapsed() > RESCAN_EVERY {
-            (self.releases, self.scanned_at) = (self.roots.releases(), Instant::now());
+            (self.releases, self.scanned_at) = (self.roots.releases(), now);
         }
-        // Another server may have the releases that this one lacks.
+        // Another server may have the releases that this one lacks, or a copy with more files.
         let folder = self.releases.get(&request.release)?;
-        let file = is_served(&request.path).then(|| folder.join(&request.path));
-        self.link.publisher.send_once(
-            &topics::of_device(&self.fleet, &device, Leaf::Chunk),
-            request.answer_from(file.as_deref()),
-        );
+        let path = Some(folder.join(&request.path)).filter(|path| is_served(&request.path) && path.is_file());
+        let (file, publisher) = ((request.release, request.path.clone()), &self.link.publisher);
+        let waiting = Waiting { device, request, file, path, since: now };
+        if !publisher.is_granted(&self.claims_topic) {
+            self.answer(&waiting);
+            return Some(());
+        }
+        if let Some(claim) = waiting.path.as_ref().and_then(|_| self.claims.claim(&waiting.file, now)) {
+            publisher.send_once(&self.claims_topic, claim.to_compact());
+        }
+        self.waiting.push(waiting);
         Some(())
+    }
+
+    fn answer_in_turn(&mut self) {
+        let now = Instant::now();
+        for waiting in std::mem::take(&mut self.waiting) {
+            match self.claims.turn(&waiting.file, waiting.since, now) {
+                Turn::Answer => self.answer(&waiting),
+                Turn::Wait => self.waiting.push(waiting),
+                Turn::Ignore => {}
+            }
+        }
+    }
+
+    fn answer(&self, Waiting { device, request, path, .. }: &Waiting) {
+        let topic = topics::of_device(&self.fleet, device, Leaf::Chunk);
+        self.link.publisher.send_once(&topic, request.answer_from(path.as_deref()));
     }
 }
 

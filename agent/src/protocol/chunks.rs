@@ -42,6 +42,25 @@ impl ChunkRequest {
     }
 }
 
+/// Tells other servers that one is answering the requests for a file.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Claim {
+    /// Random for each process. Where two claim a file, the lower number has it.
+    pub server: u32,
+    pub release: Digest,
+    pub path: String,
+}
+
+impl Document for Claim {
+    const KIND: &'static str = "claim";
+}
+
+impl Claim {
+    pub(crate) fn from_message(payload: &[u8]) -> Option<Self> {
+        (payload.len() <= 1024).then(|| Self::parse(payload).ok())?
+    }
+}
+
 /// One JSON line, followed by the bytes.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Chunk {

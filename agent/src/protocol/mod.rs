@@ -1,6 +1,7 @@
 //! What Stoker's processes say to each other, through a broker or a device's socket. It knows neither.
 //! `docs/protocol.md` describes the fleet's messages.
 
+pub mod attendance;
 pub mod chunks;
 pub mod command;
 pub mod desired;

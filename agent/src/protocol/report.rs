@@ -195,6 +195,9 @@ pub struct Presence {
     pub online: bool,
     /// Random for each process, which shows when two share an id.
     pub instance: u32,
+    /// Absent from a last will, and from 0.1.0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lease: Option<super::attendance::Lease>,
 }
 
 impl Document for Presence {

@@ -1,7 +1,7 @@
 //! The settings in `setup`'s drop-in, changed as its flags say, and the files that they name.
 
 use super::flags::{Clear, Setting, SetupFlags};
-use crate::base::{AtPath, Result, text};
+use crate::base::{AtPath, Result, text, url::parse_url};
 use crate::release::keys::{TrustedKeys, key_line};
 use std::path::Path;
 use toml::{Table, Value};
@@ -64,7 +64,16 @@ impl DropIn {
             (Setting::Username.key(), flags.username.as_deref()),
             (Setting::Alpn.key(), flags.alpn.as_deref()),
             (Setting::ClientId.key(), flags.client_id.as_deref()),
+            (Setting::Proxy.key(), flags.proxy.as_deref()),
+            (Setting::FetchProxy.key(), flags.proxy.as_deref()),
         ];
+        if flags.proxy.as_deref().map(parse_url).transpose()?.is_some_and(|url| url.password().is_some()) {
+            fail!(
+                BadArguments,
+                "every user can read the file that `setup` writes, so --proxy takes no password; \
+                 set HTTPS_PROXY for the service instead"
+            );
+        }
         for (key, word) in words {
             word.into_iter().for_each(|word| self.set(key, word.trim()));
         }

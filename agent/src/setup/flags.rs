@@ -6,7 +6,7 @@ use std::path::PathBuf;
 /// The flags of `setup`. What they do not name stays as it is.
 #[derive(clap::Args)]
 pub struct SetupFlags {
-    /// Such as mqtts://broker.example.com:8883; a new one gets none of the old credentials
+    /// Such as mqtts://broker.example.com:8883 or wss://example.com/mqtt; a new one gets none of the old credentials
     #[arg(long, value_name = "URL")]
     pub broker: Option<String>,
     /// The operator's public key, as a .pub file or its second line; can be repeated, and replaces the list
@@ -42,7 +42,10 @@ pub struct SetupFlags {
     /// The MQTT client id [default: stoker-FLEET-DEVICE]
     #[arg(long, value_name = "ID")]
     pub client_id: Option<String>,
-    /// Forget a value: labels.KEY, labels, device-id, fleet, username, password-file, ca-file, cert-file, alpn or client-id
+    /// The HTTP proxy for the broker and for downloads, such as http://proxy:3128
+    #[arg(long, value_name = "URL")]
+    pub proxy: Option<String>,
+    /// Forget a value: labels.KEY, labels, device-id, fleet, username, password-file, ca-file, cert-file, alpn, client-id or proxy
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = clearable)]
     pub clear: Vec<Clear>,
     /// Do not try the broker first
@@ -63,6 +66,8 @@ keywords!(
         KeyFile = "key_file",
         Alpn = "alpn",
         ClientId = "client_id",
+        Proxy = "proxy",
+        FetchProxy = "fetch_proxy",
     }
 );
 
@@ -80,13 +85,16 @@ impl Setting {
             Self::KeyFile => &["mqtt", "tls", "key_file"],
             Self::Alpn => &["mqtt", "alpn"],
             Self::ClientId => &["mqtt", "client_id"],
+            Self::Proxy => &["mqtt", "proxy"],
+            Self::FetchProxy => &["fetch", "proxy"],
         }
     }
 
-    /// What is of no use without it.
+    /// What goes when it does.
     pub fn dependant(self) -> Option<Self> {
         match self {
             Self::Username => Some(Self::PasswordFile),
+            Self::Proxy => Some(Self::FetchProxy),
             Self::CertFile => Some(Self::KeyFile),
             Self::KeyFile => Some(Self::CertFile),
             _ => None,

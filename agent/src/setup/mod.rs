@@ -7,8 +7,10 @@ pub use flags::{Setting, SetupFlags};
 
 use crate::base::{AtPath, Result, durable};
 use crate::config::load::ConfigFiles;
-use crate::config::{Config, Mqtt, parse_broker_url};
-use crate::mqtt::{link, operator_link::OperatorLink};
+use crate::config::{BrokerAddress, Config, parse_broker_url};
+use crate::device::identity;
+use crate::mqtt::link;
+use crate::mqtt::operator_link::{OperatorLink, session};
 use crate::protocol::topics;
 use drop_in::{DropIn, look_up};
 use flags::Clear;
@@ -37,30 +39,24 @@ pub fn join(config_file: Option<&Path>, flags: &SetupFlags) -> Result<Joined> {
     if flags.trust.is_empty() && before.trust.keys.is_empty() {
         fail!(BadArguments, "this device trusts no key yet, so it needs --trust");
     }
-    let is_new_broker = address(before.mqtt.url.as_deref())?
-        .zip(address(flags.broker.as_deref())?)
-        .is_some_and(|(old, new)| old != new);
+    let broker = flags.broker.as_deref().map(parse_broker_url).transpose()?;
+    let is_new_broker =
+        before.mqtt.address().zip(broker).is_some_and(|(old, new)| old != BrokerAddress::of(&new));
     let drop_in = DropIn::new(files.drop_ins.remove(&path).unwrap_or_default(), flags, is_new_broker)?;
     refuse_overruled(&files, &path, &drop_in)?;
     files.drop_ins.insert(path.clone(), drop_in.settings.clone());
     let after = files.merge()?;
     refuse_leftovers(&after, flags, is_new_broker)?;
+    after.mqtt.unused_tls_files().map_or(Ok(()), Err)?;
 
     let folder = durable::parent(&files.main);
-    try_broker(after.mqtt, folder, &drop_in, flags.offline)?;
+    try_broker(&after, folder, &drop_in, flags.offline)?;
     let service = before.state_dir.metadata().ok().filter(|_| nix::unistd::geteuid().is_root());
     write_files(folder, &drop_in, service.map(|state| (state.uid(), state.gid())))?;
     // The drop-in goes last, so that it never names a file that is not there.
     durable::create_folder(durable::parent(&path), durable::PUBLIC_FOLDER)?;
     durable::write(&path, format!("{HEADING}\n{}", drop_in.settings).as_bytes(), durable::PUBLIC)?;
     Ok(Joined { drop_in: path, dropped: drop_in.dropped })
-}
-
-/// The same for any spelling of one broker's URL.
-fn address(url: Option<&str>) -> Result<Option<(String, String, u16)>> {
-    let Some(url) = url.map(parse_broker_url).transpose()? else { return Ok(None) };
-    let port = url.port().unwrap_or(if url.scheme() == "mqtts" { 8883 } else { 1883 });
-    Ok(Some((url.scheme().into(), url.host_str().unwrap_or_default().to_lowercase(), port)))
 }
 
 fn refuse_overruled(files: &ConfigFiles, own: &Path, drop_in: &DropIn) -> Result<()> {
@@ -107,8 +103,8 @@ fn refuse_leftovers(config: &Config, flags: &SetupFlags, is_new_broker: bool) ->
 }
 
 /// With the new credentials in a scratch folder, and those that are kept where they are.
-fn try_broker(mut mqtt: Mqtt, folder: &Path, drop_in: &DropIn, offline: bool) -> Result<()> {
-    let scratch = tempfile::tempdir()?;
+fn try_broker(config: &Config, folder: &Path, drop_in: &DropIn, offline: bool) -> Result<()> {
+    let (mut mqtt, scratch) = (config.mqtt.clone(), tempfile::tempdir()?);
     write_files(scratch.path(), drop_in, None)?;
     let tls = &mut mqtt.tls;
     for path in [&mut mqtt.password_file, &mut tls.ca_file, &mut tls.cert_file, &mut tls.key_file]
@@ -125,7 +121,13 @@ fn try_broker(mut mqtt: Mqtt, folder: &Path, drop_in: &DropIn, offline: bool) ->
         error
     })?;
     if !offline {
-        OperatorLink::open(&mqtt, vec![topics::desired(&mqtt.fleet, None)])
+        // As the daemon will, since access rules may allow nothing else. A daemon that is on this broker
+        // already is pushed off, and may push back.
+        let device = identity::device_id(config)?;
+        let session = || session(mqtt.client_id_of(&device), topics::heard_by(&mqtt.fleet, &device));
+        let connect = || OperatorLink::open_as(&mqtt, session());
+        connect()
+            .or_else(|_| connect())
             .map_err(|error| error.about("nothing was changed, and --offline skips this check"))?;
     }
     Ok(())

@@ -151,7 +151,7 @@ fn within_aws_iots_limits_the_operator_finds_the_fleet_files_devices_by_name() {
     assert_eq!(
         site.operator.run("fleet classes")["classes"][0]["devices"],
         1,
-        "a wildcard gets nothing retained"
+        "a wildcard gets nothing retained, and an absent device answers no roll call"
     );
     assert_eq!(*breaches.lock().unwrap(), Vec::<Vec<String>>::new());
 }

@@ -1,6 +1,9 @@
 //! An operator, a broker and daemons.
 
+mod attendance;
 mod census;
+mod conformance;
+mod connections;
 mod controller;
 mod dashboard;
 mod desired;
@@ -40,6 +43,10 @@ impl Site {
     fn empty() -> Self {
         let broker = Broker::start();
         let operator = Operator::on(&broker);
+        Self::around(broker, operator)
+    }
+
+    fn around(broker: Broker, operator: Operator) -> Self {
         Self { daemons: Vec::new(), devices: Vec::new(), host: operator.host(), operator, broker }
     }
 

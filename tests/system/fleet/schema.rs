@@ -3,7 +3,8 @@
 use crate::support::*;
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use stoker::base::document::Document;
-use stoker::protocol::chunks::{Chunk, ChunkRequest};
+use stoker::protocol::attendance::{Found, RollCall};
+use stoker::protocol::chunks::{Chunk, ChunkRequest, Claim};
 use stoker::protocol::desired::Desired;
 use stoker::protocol::question::{Answer, Question};
 use stoker::protocol::report::{Presence, Report};
@@ -46,6 +47,9 @@ fn schema() -> Value {
         ("on_chunk", chunk.clone()),
         ("on_pull", request),
         ("on_upload", chunk),
+        ("on_roll_call", document::<RollCall>(generator)),
+        ("on_found", document::<Found>(generator)),
+        ("on_claims", document::<Claim>(generator)),
     ];
     let messages: Value = leaves.iter().map(|(name, _)| reference(name)).collect();
     generator.definitions_mut().extend(leaves.map(|(name, message)| (name.into(), message)));

@@ -1,13 +1,16 @@
-//! A real Mosquitto on a free loopback port.
+//! A real broker on a free loopback port: Mosquitto, unless another make is asked for.
 
+use super::makes::Make;
 use super::*;
 use std::net::{TcpListener, TcpStream};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 pub struct Broker {
     pub port: u16,
+    make: Make,
     settings: String,
     process: Option<Process>,
+    helper: Option<Process>,
     folder: tempfile::TempDir,
 }
 
@@ -18,20 +21,29 @@ pub fn free_port() -> u16 {
         .unwrap()
 }
 
+pub fn await_port(port: u16) {
+    until(|| TcpStream::connect(("127.0.0.1", port)).is_ok());
+}
+
 impl Broker {
     pub fn start() -> Self {
         Self::with("allow_anonymous true".into())
     }
 
     pub fn with(settings: String) -> Self {
-        let mut broker =
-            Self { port: free_port(), settings, process: None, folder: tempfile::tempdir().unwrap() };
+        Self::of(Make::Mosquitto, settings)
+    }
+
+    /// `settings` are lines of that make's config.
+    pub fn of(make: Make, settings: String) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let mut broker = Self { port: free_port(), make, settings, process: None, helper: None, folder };
         broker.restart();
         broker
     }
 
     pub fn stop(&mut self) {
-        self.process = None;
+        (self.process, self.helper) = (None, None);
     }
 
     pub fn restart_with(&mut self, settings: String) {
@@ -48,13 +60,9 @@ impl Broker {
     /// Without persistence, it comes back with no retained messages.
     pub fn restart(&mut self) {
         self.stop();
-        let config = self.folder.path().join("mosquitto.conf");
-        write(&config, format!("listener {} 127.0.0.1\n{}\n", self.port, self.settings));
-        let path = format!("{}:/usr/sbin", std::env::var("PATH").unwrap());
-        let process =
-            Command::new("mosquitto").env("PATH", path).arg("-c").arg(config).stderr(Stdio::null()).spawn();
-        self.process = Some(Process(process.expect("mosquitto is missing; run `make tools`")));
-        until(|| TcpStream::connect(("127.0.0.1", self.port)).is_ok());
+        let (process, helper) = self.make.start(self.port, &self.settings, self.folder.path());
+        (self.process, self.helper) = (Some(process), helper);
+        await_port(self.port);
     }
 
     pub fn config(&self) -> String {

@@ -8,6 +8,7 @@ pub struct Device {
     folder: tempfile::TempDir,
     drop_ins: AtomicU32,
     is_released: AtomicBool,
+    exempts_loopback: AtomicBool,
 }
 
 impl Device {
@@ -16,6 +17,7 @@ impl Device {
             folder: tempfile::tempdir().unwrap(),
             drop_ins: AtomicU32::new(1),
             is_released: false.into(),
+            exempts_loopback: true.into(),
         };
         std::fs::create_dir(device.path("root")).unwrap();
         let config = "state_dir = 'state'\nroot = 'root'\ndevice_id = 'cam'\ncheck_runtimes_every = '200ms'\n\
@@ -35,6 +37,11 @@ impl Device {
     /// From now on, commands run the released binary, or today's.
     pub fn use_released(&self, is_released: bool) {
         self.is_released.store(is_released, Relaxed);
+    }
+
+    /// From now on, a configured proxy is used even for loopback addresses.
+    pub fn exempt_nothing_from_proxies(&self) {
+        self.exempts_loopback.store(false, Relaxed);
     }
 
     pub fn use_rtx(&self, runtime: &str, version: &str) {
@@ -115,7 +122,7 @@ impl Device {
                 "PATH",
                 format!("{}:{}", in_repository(".tools/dev/bin").display(), std::env::var("PATH").unwrap()),
             )
-            .env("NO_PROXY", "127.0.0.1,localhost")
+            .env("NO_PROXY", if self.exempts_loopback.load(Relaxed) { "127.0.0.1,localhost" } else { "" })
             .stdin(Stdio::null());
         command
     }

@@ -2,6 +2,8 @@ pub mod broker;
 pub mod certificates;
 pub mod device;
 pub mod host;
+pub mod makes;
+pub mod network;
 pub mod onnx;
 pub mod operator;
 pub mod relay;

@@ -6,8 +6,10 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
+pub const CONNECT: u8 = 1;
 pub const PUBLISH: u8 = 3;
 pub const SUBSCRIBE: u8 = 8;
+pub const SUBACK: u8 = 9;
 pub const UNSUBSCRIBE: u8 = 10;
 
 pub struct Packet {
@@ -15,6 +17,8 @@ pub struct Packet {
     pub body: Vec<u8>,
     /// A rule that sets this sees the packet again a little later, after others have overtaken it.
     pub is_late: bool,
+    /// A rule that sets this ends the connection, which is how some brokers refuse.
+    pub hangs_up: bool,
 }
 
 impl Packet {
@@ -74,7 +78,7 @@ impl Packet {
         }
         let mut body = vec![0; length.iter().rev().fold(0, |sum, part| sum << 7 | usize::from(part & 0x7f))];
         from.read_exact(&mut body).ok()?;
-        Some((Self { header, body, is_late: false }, length))
+        Some((Self { header, body, is_late: false, hangs_up: false }, length))
     }
 }
 
@@ -98,7 +102,9 @@ pub fn relay<Rule: FnMut(&mut Packet) -> bool + Send + 'static>(
                     while let Some((mut packet, length)) = Packet::read(&mut from) {
                         let passes = rule.lock().unwrap()(&mut packet);
                         let bytes = [&[packet.header][..], &length, &packet.body].concat();
-                        if packet.is_late {
+                        if packet.hangs_up {
+                            break;
+                        } else if packet.is_late {
                             let (mut to, rule) = (to.try_clone().unwrap(), rule.clone());
                             std::thread::spawn(move || {
                                 std::thread::sleep(std::time::Duration::from_millis(100));
@@ -114,6 +120,20 @@ pub fn relay<Rule: FnMut(&mut Packet) -> bool + Send + 'static>(
         }
     });
     config
+}
+
+/// A broker that sends a wildcard at most `limit` retained messages on a connection. RabbitMQ's limit is 0.
+pub fn capping_wildcards(broker: &Broker, limit: usize) -> String {
+    relay(broker, move || {
+        let (mut subscribed, mut left) = (BTreeSet::new(), limit);
+        move |packet: &mut Packet| {
+            packet.update(&mut subscribed);
+            // What the broker sends has QoS 0, and what a client retains has QoS 1.
+            let is_for_wildcard =
+                packet.is_retained() && packet.quality() == 0 && !subscribed.contains(&packet.topics()[0]);
+            !is_for_wildcard || left.checked_sub(1).map(|fewer| left = fewer).is_some()
+        }
+    })
 }
 
 /// The last level of each topic that was published on, and the payload.

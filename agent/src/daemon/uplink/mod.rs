@@ -1,6 +1,7 @@
 //! The device's side of the fleet: desired state and questions in, reports out.
 
 mod answers;
+mod attendance;
 mod fit;
 mod presence;
 mod reports;
@@ -12,10 +13,11 @@ use super::{device_key, scheduler::Scheduler, trust::Trust};
 use crate::base::{Code, Error, Result, lock};
 use crate::fetch::broker::{BrokerSource, Mailbox};
 use crate::mqtt::link::{self, LinkEvent, Publisher, Session};
-use crate::protocol::topics::{self, Leaf};
+use crate::protocol::topics::{self, Leaf, Optional};
 use crate::{device::identity, mqtt::throttle::Throttle, protocol::status::Broker};
 use crate::{reconcile::Host, records::HistoryEvent};
 use answers::{Answerer, Offered};
+use attendance::Attendance;
 use reports::Reporter;
 use std::time::{Duration, Instant};
 
@@ -36,14 +38,11 @@ struct Connection {
     up_since: Option<Result<Instant>>,
     reporter: Reporter,
     answerer: Answerer,
+    attendance: Attendance,
     duplicates: presence::Duplicates,
 }
 
 impl Connection {
-    fn announce(&self, online: bool) {
-        self.publisher.retain(&self.reporter.topic(Leaf::Online), self.duplicates.presence(online));
-    }
-
     fn is_up(&self) -> bool {
         matches!(self.up_since, Some(Ok(_)))
     }
@@ -57,7 +56,7 @@ impl Uplink {
     /// With those of `state`.
     pub fn warnings(&self, state: &DeviceState) -> Vec<Error> {
         let duplicate = self.connection.as_ref().and_then(|connection| connection.duplicates.warning());
-        state.warnings().into_iter().chain(duplicate).collect()
+        state.warnings().into_iter().chain(duplicate).chain(state.config().mqtt.unused_tls_files()).collect()
     }
 
     pub fn broker(&self, state: &DeviceState) -> Option<Broker> {
@@ -82,14 +81,17 @@ impl Uplink {
     }
 
     pub fn next_report_in(&self) -> Option<Duration> {
-        self.connection.as_ref()?.reporter.held_back_for()
+        let Connection { reporter, attendance, .. } = self.connection.as_ref()?;
+        reporter.held_back_for().into_iter().chain(attendance.next_due_in()).min()
     }
 
     pub fn report(&mut self, state: &mut DeviceState, scheduler: &Scheduler) {
         let warnings = self.warnings(state);
         let Some(connection) = &mut self.connection else { return };
+        let is_up = connection.is_up();
+        connection.attendance.send_what_is_due(&connection.publisher, is_up);
         // Until the runtimes are known, the report from before the restart says more.
-        let is_due = connection.is_up() && state.is_probed();
+        let is_due = is_up && state.is_probed();
         let report = is_due.then(|| connection.reporter.make(state, scheduler.models(state), warnings));
         connection.reporter.send(state, &connection.publisher, report);
     }
@@ -116,21 +118,23 @@ impl Uplink {
         let config = state.config().clone();
         let (fleet, device) = (&config.mqtt.fleet, identity::device_id(&config)?);
         let reporter = Reporter::new(&config, device.clone(), device_key::load_or_make(state, &config)?);
-        let (duplicates, topic) = (presence::Duplicates::new(), |leaf| reporter.topic(leaf));
-        let own_topics = [Leaf::Desired, Leaf::Online, Leaf::Command, Leaf::Chunk, Leaf::Pull].map(topic);
+        let duplicates = presence::Duplicates::new();
+        let attendance = Attendance::new(&config, &device, duplicates.instance);
         let session = Session {
-            client_id: config.mqtt.client_id.clone().unwrap_or_else(|| format!("stoker-{fleet}-{device}")),
-            subscriptions: own_topics.into_iter().chain([topics::desired(fleet, None)]).collect(),
-            last_will: Some((topic(Leaf::Online), duplicates.presence(false))),
+            client_id: config.mqtt.client_id_of(&device),
+            subscriptions: topics::heard_by(fleet, &device),
+            last_will: Some(attendance.last_will()),
             packet_limit: link::PACKET_LIMIT,
         };
         self.connections_made += 1;
         let (mailbox, offered) = (Mailbox::default(), Offered::default());
         let publisher = link::connect(&config.mqtt, session, self.router(mailbox.clone(), offered.clone()))?;
-        let source = BrokerSource { publisher: publisher.clone(), topic: topic(Leaf::Fetch), mailbox };
+        let source =
+            BrokerSource { publisher: publisher.clone(), topic: reporter.topic(Leaf::Fetch), mailbox };
         lock(state.fetcher()).broker = Some(source);
         let answerer = Answerer::new(publisher.clone(), offered);
-        self.connection = Some(Connection { publisher, up_since: None, reporter, answerer, duplicates });
+        self.connection =
+            Some(Connection { publisher, up_since: None, reporter, answerer, attendance, duplicates });
         Ok(())
     }
 
@@ -160,7 +164,7 @@ impl Uplink {
             LinkEvent::Up => {
                 connection.up_since = Some(Ok(Instant::now()));
                 connection.reporter.connected();
-                connection.announce(true);
+                connection.attendance.connected(&connection.publisher);
                 state.world_mut().ledger.retry_downloads(|code| code == Code::Unreachable);
             }
             LinkEvent::Down(error) => {
@@ -170,6 +174,12 @@ impl Uplink {
             }
             LinkEvent::Restarting => connection.up_since = None,
             LinkEvent::Subscribed => {}
+            LinkEvent::Shunned { ref topic } if topics::as_optional(topic).is_some() => {}
+            LinkEvent::Message { ref topic, payload }
+                if topics::as_optional(topic) == Some(Optional::RollCall) =>
+            {
+                connection.attendance.hear_roll_call(&connection.publisher, &payload)
+            }
             LinkEvent::Shunned { ref topic } => {
                 let error = error!(
                     TooLarge,
@@ -188,6 +198,7 @@ impl Uplink {
                     answered.unwrap_or_else(|error| tracing::debug!("a question went unanswered: {error}"));
                 }
                 Some((_, Leaf::Online)) => {
+                    connection.attendance.hear_presence(&connection.publisher, &payload);
                     if let Some(warning) = connection.duplicates.hear(&payload) {
                         state.record(None, None, HistoryEvent::DuplicateId, warning.message);
                     }
@@ -208,8 +219,10 @@ impl Uplink {
         lock(state.fetcher()).broker = None;
         state.note(Concern::Report, None);
         if let Some(connection) = self.connection.take() {
-            connection.announce(false);
+            let (topic, absence) = connection.attendance.last_will();
+            connection.publisher.retain(&topic, absence);
             connection.publisher.close();
+            connection.publisher.wait_out_spacing();
         }
     }
 }

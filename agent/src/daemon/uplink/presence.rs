@@ -10,7 +10,7 @@ const FORGOTTEN_AFTER: Duration = Duration::from_secs(3600);
 
 /// How often another process has been seen on this device's `online` topic.
 pub(super) struct Duplicates {
-    instance: u32,
+    pub instance: u32,
     /// Until then, what is retained may be from before this process started.
     heard_own: bool,
     sightings: u32,
@@ -20,10 +20,6 @@ pub(super) struct Duplicates {
 impl Duplicates {
     pub fn new() -> Self {
         Self { instance: fastrand::u32(..), heard_own: false, sightings: 0, last_sighting: Instant::now() }
-    }
-
-    pub fn presence(&self, online: bool) -> Vec<u8> {
-        Presence { online, instance: self.instance }.to_compact()
     }
 
     /// Returns the warning if it is new.

@@ -13,7 +13,7 @@ use crate::{mqtt::link::Publisher, reconcile::Host};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-/// AWS IoT takes one retained message a second on a topic, and a poor link is spared the passing states.
+/// A poor link is spared the passing states.
 const SPACING: Duration = Duration::from_secs(1);
 
 /// Who this device is, and what it has last said.
