@@ -1,4 +1,4 @@
-.PHONY: demo check test test-code test-package compat brokers deny deb bench lint tools
+.PHONY: demo check test test-code test-package test-apps compat brokers deny deb bench lint tools
 
 demo:
 	scripts/demo
@@ -15,6 +15,9 @@ test-code: lint
 
 test-package:
 	chrt --idle 0 tests/package/check
+
+test-apps: tools
+	tests/apps/run
 
 compat: tools
 	tests/compat/run

@@ -1,5 +1,7 @@
 //! The work of `install`: turns any source into a release, and hands that to the agent.
 
+mod set;
+
 use crate::base::control::Progress;
 use crate::base::document::Document;
 use crate::base::url::{Url, below, folder_of, parse_url, shown};
@@ -104,6 +106,10 @@ impl Installer<'_> {
         (manifest, contents): &(Manifest, Contents),
     ) -> Result<(Name, Status)> {
         manifest.files().into_iter().try_for_each(|file| client.hand_over(file, contents.get(&file)?))?;
+        self.order_own(client, manifest)
+    }
+
+    fn order_own(&self, client: &mut Client, manifest: &Manifest) -> Result<(Name, Status)> {
         let order = self.order(&manifest.name, manifest.to_pretty());
         Ok((manifest.name.clone(), client.call(&Request::Install(order.into()))?))
     }

@@ -3,8 +3,10 @@
 //! A re-export must stand in the module that it belongs to, so each of those ends in `old_paths!(…)`. Where a
 //! module still imports the item itself, that import is public in place of an entry here.
 
-use crate::base::Result;
+use crate::apps::{announce::Announcer, layout::arrange_for};
+use crate::base::{Name, Result};
 use crate::records::{Engine, Slot, StoredSlot, TaskKind};
+use crate::{config::App, decide::Audience};
 use crate::{decide::Task, release::NamedFile, store::Store};
 use std::path::Path;
 
@@ -14,6 +16,12 @@ macro_rules! hidden {
 }
 
 macro_rules! old_paths {
+    (apps::layout) => { hidden! {
+        pub fn file_name(layout: Layout) -> &'static str { file_for(layout, None) }
+        pub fn arrange(layout: Layout, engine: &Engine, folder: &Path) -> Result<()> {
+            arrange_for(&Name::default_name(), &App { layout, ..App::default() }, engine, folder)
+        }
+    } };
     (builder) => { hidden! {
         pub use self::{BuildResult as Built, ProbeResult as Sighting, ProbedGpu as SightedGpu, TestRun as Trial};
         pub use crate::{judge, records::PLAN};
@@ -62,6 +70,14 @@ impl Store {
         add_layouts: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<()> {
         self.add_engine(engine, side_files, add_layouts)
+    }
+}
+
+#[doc(hidden)]
+impl Announcer<'_> {
+    pub fn announce(&self, apps: &[(&Name, &App)]) -> Result<bool> {
+        apps.iter().try_for_each(|(name, app)| arrange_for(name, app, self.engine, &self.folder))?;
+        self.tell(apps, &[], &Audience::default()).map(|_| apps.iter().all(|(_, app)| app.confirms()))
     }
 }
 

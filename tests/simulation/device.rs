@@ -31,6 +31,8 @@ pub struct Device {
     /// The same inputs give the same plan.
     pub builds_reproducibly: bool,
     pub is_short_of_room: bool,
+    pub has_a_set: bool,
+    pub app_is_down: bool,
     // The rest is lost when the agent stops.
     pub world: World,
     pub steps: BTreeMap<Slot, Step>,
@@ -98,6 +100,7 @@ impl Host for Device {
 
     fn is_visibly_damaged(&self, engine: &Engine) -> bool {
         self.board.disk.rotten_engines.get(&(Slot::of(engine), engine.id())) == Some(&true)
+            || self.members_of(engine).iter().any(|member| self.is_visibly_damaged(member))
     }
 
     fn activate(&mut self, engine: &Engine) -> Result<()> {
@@ -181,6 +184,7 @@ impl Device {
             self.probe();
         }
         if let Request::Activate { model } = &request {
+            let model = self.world.set_of(model).unwrap_or(model);
             let slots = self.world.slots().into_iter().filter(|slot| slot.model == *model);
             self.witness.unstaged.extend(slots.filter_map(|slot| self.world.view(&slot).wanted()));
         }
@@ -205,6 +209,9 @@ impl Device {
     pub fn reconcile(&mut self) {
         for turn in 0.. {
             assert!(turn < 100, "unbounded: the main loop spins");
+            for slot in self.world.slots().iter().filter(|_| !self.app_is_down).collect::<Vec<_>>() {
+                outcomes::apps_looked_for(self, slot, &[]);
+            }
             let before = std::mem::take(&mut self.steps);
             let (steps, settled_some) = reconcile::schedule::decide_again(self, |_| true, before);
             self.steps = steps;
@@ -253,6 +260,10 @@ impl Device {
                 _ => 0,
             };
             self.check_may_start(&slot, &task);
+            if matches!(task, Task::Switch { .. }) {
+                self.world.entry_mut(&slot).down_before =
+                    Vec::from_iter(self.app_is_down.then(|| name("viewer")));
+            }
             match reconcile::schedule::start(self, &slot, &task, progress, Ok(())) {
                 Some(key) => {
                     drop(self.running.insert(slot.clone(), Job::new(&self.world.view(&slot), task, key)))

@@ -4,6 +4,7 @@ use crate::board::INJECTED;
 use crate::device::Device;
 use crate::jobs::faults_of;
 use crate::operator::{Change, DEVICE, MODELS, name, one_in};
+use crate::sets::SET;
 use fastrand::Rng;
 use std::sync::Arc;
 use stoker::base::{Code, Digest, Error, Name};
@@ -28,6 +29,7 @@ impl Device {
     pub fn new(seed: u64) -> Self {
         let mut device = Self { random: Rng::with_seed(seed), ..Self::default() };
         (device.builds_reproducibly, device.is_short_of_room) = (device.one_in(3), device.one_in(3));
+        device.has_a_set = seed % 3 == 2;
         for runtime in ["default", "second"] {
             device.board.replace_runtime(&name(runtime), true, &mut device.random);
         }
@@ -42,7 +44,7 @@ impl Device {
     fn any_config(&mut self) -> Arc<Config> {
         let options = [
             (3, "runtimes.second = {}"),
-            (2, "apps.viewer.models = ['det', 'seg']"),
+            (2, "apps.viewer = { models = ['det', 'seg'], confirm.file = 'serving' }"),
             (8, "apps.big = { models = ['det'], stop_for = ['build', 'switch'] }"),
             (4, "verify.allow_unverified = true"),
             (4, "verify.allow_other_gpu = true"),
@@ -93,12 +95,15 @@ impl Device {
         self.run_until_rest(None);
         self.check_converged(false);
         if self.random.bool() {
-            for model in MODELS.map(name) {
+            for model in MODELS.into_iter().chain(self.has_a_set.then_some(SET)).map(name) {
                 self.order(Request::Retry { model: model.clone(), now: false });
                 self.order(Request::Activate { model });
             }
             self.run_until_rest(None);
             self.check_converged(true);
+        }
+        if self.has_a_set {
+            self.recover_set();
         }
         for model in MODELS.map(name) {
             if self.world.ledger.models.get(&model).is_some_and(|entry| entry.local.is_some()) {
@@ -119,6 +124,7 @@ impl Device {
     }
 
     fn calm_down(&mut self) {
+        self.app_is_down = false;
         (self.board.disk.is_full, self.board.disk.writes_left) = (false, None);
         self.board.wall_clock.get_or_insert(1_800_000_000);
         self.readings = Readings {
@@ -179,7 +185,7 @@ impl Device {
     }
 
     fn any_model(&mut self) -> Name {
-        name(MODELS[usize::from(self.one_in(4))])
+        name(if self.has_a_set && !self.one_in(3) { SET } else { MODELS[usize::from(self.one_in(4))] })
     }
 
     fn any_event(&mut self) {
@@ -218,7 +224,7 @@ impl Device {
         let (model, own, stage) = (self.any_model(), self.one_in(5), self.one_in(6));
         let release = match self.operator.earlier_release(&model, &mut self.random).filter(|_| self.one_in(3))
         {
-            Some(earlier) if self.random.bool() => {
+            Some(earlier) if &*model != SET && self.random.bool() => {
                 self.operator.supplement(earlier, &mut self.random);
                 earlier
             }
@@ -286,7 +292,7 @@ impl Device {
     }
 
     fn any_mishap(&mut self) {
-        let (event, detail) = match self.random.u8(..32) {
+        let (event, detail) = match self.random.u8(..35) {
             0..4 => {
                 let reboot = self.random.bool();
                 return self.restart(self.world.config.clone(), reboot);
@@ -325,6 +331,10 @@ impl Device {
             22..25 => {
                 self.board.wall_clock = Some(self.random.i64(0..4_000_000_000)).filter(|_| !self.one_in(3));
                 ("clock jump", format!("{:?}", self.now().local))
+            }
+            32.. => {
+                self.app_is_down = !self.app_is_down;
+                ("app", format!("down={}", self.app_is_down))
             }
             25..27 => {
                 self.collect_garbage(true);

@@ -1,8 +1,8 @@
 //! Stand-ins for the slow work: the file host, the builder, the GPU and the app.
 
 use crate::device::Device;
-use crate::operator::{KEY, Nature, Plan as TruePlan};
-use stoker::base::{Code, Digest, Error, FileRef, Result};
+use crate::operator::{KEY, Nature, Plan as TruePlan, name};
+use stoker::base::{Code, Digest, Error, FileRef, Result, document::Document};
 use stoker::decide::{Plan, Task, View};
 use stoker::fetch::Setback;
 use stoker::reconcile::outcomes::Done;
@@ -56,10 +56,22 @@ impl Device {
     }
 
     fn carry_out(&mut self, task: &Task, job: &Assignment) -> Result<Done> {
-        if task.uses_network() && job.sources.is_empty() {
+        let in_set = match task {
+            Task::FetchRelease { release: id } | Task::FetchSupplement { id, .. } => job.document_in_set(*id),
+            _ => None,
+        };
+        let is_held = in_set.is_some_and(|(_, file)| self.board.disk.blobs.contains(&file.sha256));
+        if task.uses_network() && job.sources.is_empty() && !is_held {
             return failure(Code::NoSource, "there is nowhere to fetch it from");
         }
         Ok(match task {
+            Task::FetchRelease { release } if in_set.is_some() => {
+                let text = self.operator.releases[release].signed.text.clone();
+                Done::Release(self.accept::<Manifest>(&text)?, Manifest::parse(text.as_bytes())?)
+            }
+            Task::Place { release, plan: Plan::Set(members) } => {
+                self.add_engine(job.set_engine(*release, members)?, HistoryEvent::Gathered)?
+            }
             Task::FetchRelease { release } => {
                 let signed = self.operator.releases[release].signed.clone();
                 let manifest: Manifest = open_document(&KEY.as_trusted(), &signed, *release)?;
@@ -96,13 +108,25 @@ impl Device {
             }
             Task::Test { engine } => Done::Tested { engine: engine.clone(), test: self.test(job)? },
             Task::Announce { engine } => {
-                self.load(job)?;
-                if self.operator.releases[&job.engine()?.release].nature == Nature::BreaksTheApp {
-                    return failure(Code::NotConfirmed, "the app died of it");
+                if self.app_is_down && job.audience.apps.contains(&name("viewer")) {
+                    if !job.audience.may_be_down.contains(&name("viewer")) {
+                        return failure(Code::NotConfirmed, "the app has gone since the switch");
+                    }
+                    self.witness.note("app_awaited", String::new());
+                    return Ok(Done::Awaiting { engine: engine.clone(), down: vec![name("viewer")] });
+                }
+                let members = job.members()?.iter().map(|(member, _)| member);
+                for plan in members.chain(Some(job.engine()?).filter(|engine| !engine.is_set())) {
+                    self.load(job, plan)?;
+                    if self.operator.releases[&plan.release].nature == Nature::BreaksTheApp {
+                        return failure(Code::NotConfirmed, "the app died of it");
+                    }
                 }
                 Done::Announced { engine: engine.clone(), confirmed: true }
             }
-            Task::Switch { .. } | Task::Revert { .. } | Task::Remove => panic!("{task:?} is no job"),
+            Task::Switch { .. } | Task::Revert { .. } | Task::Follow { .. } | Task::Remove => {
+                panic!("{task:?} is no job")
+            }
         })
     }
 
@@ -144,10 +168,10 @@ impl Device {
     }
 
     /// A plan is native code, so even loading one needs a signature.
-    fn load(&self, job: &Assignment) -> Result<Facts> {
-        let (facts, engine) = (self.true_facts(job)?, job.engine()?);
+    fn load(&self, job: &Assignment, engine: &Engine) -> Result<Facts> {
+        let facts = self.true_facts(job)?;
         self.check_vouched(engine);
-        if self.board.disk.is_rotten(&job.slot, &engine.id()) {
+        if self.board.disk.is_rotten(&Slot::of(engine), &engine.id()) {
             return failure(Code::PlanUnreadable, "the plan is damaged");
         }
         if self.operator.plans[&engine.sha256].class.tensorrt != facts.class.tensorrt {
@@ -163,7 +187,7 @@ impl Device {
         }
         let samples = job.manifest()?.samples.iter().flat_map(|sample| sample.files());
         samples.into_iter().try_for_each(|file| self.board.disk.verify(file.sha256))?;
-        if !self.load(job)?.has_gpu() {
+        if !self.load(job, engine)?.has_gpu() {
             return failure(Code::RuntimeBroken, "the GPU is gone");
         }
         let nature = self.operator.releases[&engine.release].nature;

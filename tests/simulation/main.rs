@@ -11,6 +11,7 @@ mod jobs;
 mod operator;
 mod rollouts;
 mod rules;
+mod sets;
 
 use device::Device;
 use std::collections::BTreeMap;
@@ -43,7 +44,9 @@ fn nothing_unsigned_or_untested_goes_live_retries_end_and_the_device_converges()
     assert!(failed.is_empty(), "the histories with these seeds failed: {failed:?}");
     let paths =
         "activated built confirm_failed damaged prebuilt refused removed reused rolled_back test_failed";
-    for event in paths.split(' ').filter(|_| count >= USUAL_COUNT) {
+    for event in
+        paths.split(' ').chain(["gathered", "set_served", "app_awaited"]).filter(|_| count >= USUAL_COUNT)
+    {
         assert!(totals.contains_key(event), "no history came to {event}");
     }
 }

@@ -1,5 +1,6 @@
 //! The fleet's operator and a forger, and the truth about all that they have made.
 
+use crate::sets::SET;
 use fastrand::Rng;
 use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
@@ -140,6 +141,12 @@ impl Operator {
 
     /// A `flawless` release is one that any device can build and take.
     pub fn release(&mut self, model: &Name, flawless: bool, random: &mut Rng) -> Digest {
+        if &**model == SET {
+            let (version, is_forged) =
+                (name(&self.next_serial().to_string()), !flawless && one_in(7, random));
+            let (manifest, nature) = self.set(version, flawless, random);
+            return self.keep(manifest, nature, is_forged, random);
+        }
         let mut flaw = |odds| !flawless && one_in(odds, random);
         let (is_forged, plans_alone, other_interface, shares_weights) = (flaw(7), flaw(7), flaw(12), flaw(3));
         let flaws = [Nature::Unbuildable, Nature::GivesWrongOutputs, Nature::BreaksTheApp];
@@ -168,14 +175,20 @@ impl Operator {
             max_latency_ms: None,
             interface_change: flawless,
             needs: Default::default(),
+            members: Default::default(),
         };
+        let id = self.keep(manifest, nature, is_forged, random);
+        (0..random.u8(..3)).for_each(|_| self.supplement(id, random));
+        id
+    }
+
+    fn keep(&mut self, manifest: Manifest, nature: Nature, is_forged: bool, random: &mut Rng) -> Digest {
         let signed = sign(text_of(&manifest), !is_forged, random);
         let id = signed.id();
         self.releases.insert(id, Release { signed, manifest, nature, is_forged, supplements: vec![] });
         if !is_forged {
             self.vouch_for(id);
         }
-        (0..random.u8(..3)).for_each(|_| self.supplement(id, random));
         id
     }
 

@@ -3,6 +3,7 @@
 use crate::board::INJECTED;
 use crate::device::Device;
 use crate::operator::{DEVICE, MODELS, Message, Nature, name};
+use crate::sets::SET;
 use std::collections::{BTreeMap, BTreeSet};
 use stoker::base::{Code, Digest, Error, Name};
 use stoker::config::BuildPolicy;
@@ -60,6 +61,9 @@ impl Device {
     }
 
     pub fn check_may_go_live(&self, engine: &Engine) {
+        if engine.is_set() {
+            return self.check_set_may_go_live(engine);
+        }
         self.check_vouched(engine);
         let is_excused = self.world.config.verify.allow_unverified
             && engine.test.as_ref().is_some_and(|test| test.class.gpu.is_none());
@@ -76,9 +80,11 @@ impl Device {
             let limit = if task.uses_network() { MOST_DOWNLOADS } else { MOST_OTHER_ATTEMPTS };
             assert!(*count <= limit, "unbounded: {task:?} was started {count} times");
         }
+        self.check_keeps_to_its_set(slot, task);
         let (Task::Switch { engine }, view) = (task, self.world.view(slot)) else { return };
         let (engine, facts) = (view.stored.get(engine).unwrap(), view.facts().unwrap());
-        let is_tested_here = self.witness.has_passed(engine, |then| then == facts);
+        let plans = if engine.is_set() { self.members_of(engine) } else { vec![engine] };
+        let is_tested_here = plans.iter().all(|plan| self.witness.has_passed(plan, |then| then == facts));
         assert!(is_tested_here || !facts.has_gpu(), "untested: {} on this runtime", engine.id());
         if view.stored.live().is_none_or(|live| live.release != engine.release) {
             let wish = view.wish_for(engine.release).expect("unsigned: nobody asked for this release");
@@ -132,7 +138,7 @@ impl Device {
     }
 
     /// Whether nothing but a passing fault can keep the slot from serving this release.
-    fn is_attainable(&self, slot: &Slot, id: Digest) -> bool {
+    pub fn is_attainable(&self, slot: &Slot, id: Digest) -> bool {
         let (release, view, disk) = (&self.operator.releases[&id], self.world.view(slot), &self.board.disk);
         let Some(variant) = release.manifest.variants.first() else { return false };
         let is_here = |sha256| disk.blobs.contains(&sha256) && !disk.rotten_blobs.contains(&sha256);
@@ -148,7 +154,7 @@ impl Device {
             && suits_the_app
     }
 
-    fn serves(&self, slot: &Slot, release: Digest) -> bool {
+    pub fn serves(&self, slot: &Slot, release: Digest) -> bool {
         let facts = self.board.runtimes[&slot.runtime].facts.as_ref().unwrap();
         self.board.disk.stored_slots.get(slot).and_then(|stored| stored.live()).is_some_and(|live| {
             live.release == release
@@ -172,6 +178,10 @@ impl Device {
                 assert!(is_gone, "unconverged: {subject} was not removed: {step:?}");
                 continue;
             };
+            if &*slot.model == SET || self.world.set_of(&slot.model).is_some() {
+                self.check_set_converged(slot, wanted, forgiven);
+                continue;
+            }
             let is_explained = match step {
                 Step::Retired => continue,
                 Step::Settled => self.serves(slot, wanted),
@@ -183,7 +193,7 @@ impl Device {
                     true
                 }
                 Step::Failed(_) | Step::AwaitPlan(_) => !self.is_attainable(slot, wanted),
-                Step::Do(_) | Step::Probing => false,
+                Step::Do(_) | Step::Probing | Step::AwaitSet => false,
             };
             assert!(is_explained, "unconverged: {subject} rests at {step:?}");
             let is_withdrawn = |engine: &Engine| {
@@ -203,7 +213,7 @@ impl Device {
             let is_kept_fit = self.serves(slot, live.release) || !self.is_attainable(slot, live.release);
             assert!(is_kept_fit, "unconverged: {subject} is left with a broken engine, at {step:?}");
             let is_told = view.entry.announced.as_ref().is_some_and(|told| told.engine == live.id());
-            let must_know = !view.apps().is_empty() && *step == Step::Settled;
+            let must_know = !view.listeners().is_empty() && *step == Step::Settled;
             assert!(is_told || !must_know, "unconverged: the app of {subject} was not told");
         }
     }

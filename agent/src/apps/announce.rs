@@ -1,22 +1,25 @@
 //! After a switch: reload each app, wait until it confirms, and watch it through the soak.
 
-use super::{hook, layout, numbers, triton};
+use super::{contact::Contact, numbers, triton};
 use crate::base::control::Control;
-use crate::base::url::{Url, below, parse_url, shown};
-use crate::base::{AtPath, Code, Name, Result, Span, text};
-use crate::config::{App, CommandLine, Proof, StopFor, Tls};
-use crate::net::http::{Client, Route};
+use crate::base::{Name, Result, Span};
+use crate::config::{App, Proof, StopFor, TritonMode};
+use crate::decide::Audience;
 use crate::records::{Engine, numbers::Numbers};
 use crate::release::NamedFile;
-use nix::{sys::signal::kill, unistd::Pid};
-use reqwest::Method;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-const ANSWER_LIMIT: usize = 64 << 10;
 const SOAK_CHECKS_EVERY: Duration = Duration::from_secs(1);
 /// One missed check may be a busy app; this many in a row is a broken one.
 const SOAK_MISSES: u32 = 3;
+
+/// One model's engine, as it lies on the disk.
+pub(crate) struct Placed<'a> {
+    pub engine: &'a Engine,
+    pub folder: PathBuf,
+    pub side_files: &'a [NamedFile],
+}
 
 /// Tells the apps of one engine that has gone live.
 pub struct Announcer<'a> {
@@ -31,8 +34,37 @@ pub struct Announcer<'a> {
 
 struct Listener<'a> {
     name: &'a Name,
-    app: &'a App,
-    triton_version: Option<u64>,
+    contact: Contact<'a>,
+    /// Each model, and its number in the app's Triton repository.
+    in_triton: Vec<(&'a Name, u64)>,
+}
+
+impl Listener<'_> {
+    fn check_triton(&self) -> Result<()> {
+        self.in_triton.iter().try_for_each(|(model, number)| self.contact.check_triton_serves(model, *number))
+    }
+
+    fn ask(&self) -> Result<String> {
+        self.check_triton().and_then(|()| self.contact.ask())
+    }
+
+    fn reload(&self) -> Result<()> {
+        let app = self.contact.app;
+        if app.triton_mode == TritonMode::Explicit {
+            self.in_triton.iter().try_for_each(|(model, _)| self.contact.have_triton_load(model))?;
+        }
+        // Such an app has just been started on the new engine.
+        if app.stop_for.contains(&StopFor::Switch) { Ok(()) } else { self.contact.reload() }
+    }
+
+    /// Unless it has confirmed, Triton may still be loading the new version, or not have seen it.
+    fn tidy_triton(&self, has_confirmed: bool) -> Result<()> {
+        let Some(repository) = &self.contact.app.triton_repository else { return Ok(()) };
+        let tidy = |(model, number): &(&Name, u64)| {
+            triton::remove_before(repository, model, number - u64::from(!has_confirmed))
+        };
+        self.in_triton.iter().try_for_each(tidy)
+    }
 }
 
 impl<'a> Announcer<'a> {
@@ -41,15 +73,27 @@ impl<'a> Announcer<'a> {
         Self { engine, folder, side_files: &[], hook_time, on_trial: false, control }
     }
 
+    fn contact<'c>(&'c self, app: &'c App) -> Contact<'c> {
+        let Self { engine, folder, hook_time, control, .. } = self;
+        Contact { app, engine, folder, hook_time: *hook_time, control }
+    }
+
+    /// Those of `apps` that are not running.
+    pub(crate) fn call_roll(&self, apps: &[(&Name, &App)]) -> Vec<Name> {
+        apps.iter()
+            .filter(|(_, app)| !self.contact(app).is_running())
+            .map(|(name, _)| (*name).clone())
+            .collect()
+    }
+
     /// Asks each app once, and takes the numbers of those that prove to serve this engine. `None` means that
     /// there is no use in asking again, since none of them answers in JSON.
     pub(crate) fn measure(&self, apps: &[(&Name, &App)]) -> Option<Numbers> {
         let has_several = apps.iter().filter(|(_, app)| app.confirms()).count() > 1;
-        let of_app =
-            |&(name, app): &(&Name, &App)| match self.ask(&Listener { name, app, triton_version: None }) {
-                Ok(answer) => numbers::in_answer(&answer, has_several.then_some(name)),
-                Err(_) => Some(Numbers::new()),
-            };
+        let of_app = |&(name, app): &(&Name, &App)| match self.contact(app).ask() {
+            Ok(answer) => numbers::in_answer(&answer, has_several.then_some(name)),
+            Err(_) => Some(Numbers::new()),
+        };
         apps.iter().filter_map(of_app).reduce(|all, more| all.into_iter().chain(more).collect())
     }
 
@@ -64,181 +108,99 @@ impl<'a> Announcer<'a> {
         self.measure(apps)
     }
 
-    /// Returns whether every app confirmed; one with no way to confirm makes that false.
-    pub fn announce(&self, apps: &[(&Name, &App)]) -> Result<bool> {
-        let mut listeners = Vec::new();
+    /// Returns the apps that are down. Each of the others has confirmed, if it can. `members` are those of a set.
+    pub(crate) fn tell(
+        &self,
+        apps: &[(&Name, &App)],
+        members: &[Placed],
+        audience: &Audience,
+    ) -> Result<Vec<Name>> {
+        let own = [Placed { engine: self.engine, folder: self.folder.clone(), side_files: self.side_files }];
+        let parts = if self.engine.is_set() { members } else { &own };
+        let (mut listeners, mut down) = (Vec::new(), Vec::new());
         for (name, app) in apps {
             self.control.report(&format!("reloading {name}"), 0, None);
-            listeners.push(
-                self.reload(name, app).map_err(|error| error.about(format!("{name} was not reloaded")))?,
-            );
+            let not_reloaded = |error: crate::base::Error| error.about(format!("{name} was not reloaded"));
+            let listener = self.publish(name, app, parts).map_err(not_reloaded)?;
+            if self.reach(&listener, audience).map_err(not_reloaded)? {
+                listeners.push(listener);
+            } else {
+                listener.tidy_triton(false)?;
+                down.push((*name).clone());
+            }
         }
-        let confirming = || listeners.iter().filter(|listener| listener.app.confirms());
+        let confirming = || listeners.iter().filter(|listener| listener.contact.app.confirms());
         confirming().try_for_each(|listener| self.await_confirmation(listener))?;
         self.soak(&confirming().filter(|_| self.on_trial).collect::<Vec<_>>())?;
-        for Listener { app, triton_version, .. } in &listeners {
-            if let Some((repository, number)) = app.triton_repository.as_ref().zip(*triton_version) {
-                // Where nothing confirms, Triton may still be loading the new version.
-                triton::remove_before(repository, self.engine, number - u64::from(!app.confirms()))?;
+        listeners.iter().try_for_each(|listener| listener.tidy_triton(listener.contact.app.confirms()))?;
+        Ok(down)
+    }
+
+    fn publish<'l>(&'l self, name: &'l Name, app: &'l App, parts: &'l [Placed]) -> Result<Listener<'l>> {
+        let mut in_triton = Vec::new();
+        if let Some(repository) = &app.triton_repository {
+            for part in parts.iter().filter(|part| app.uses(&part.engine.model, &self.engine.model)) {
+                let number = triton::publish(repository, part.engine, &part.folder, part.side_files)?;
+                in_triton.push((&part.engine.model, number));
             }
         }
-        Ok(listeners.iter().all(|listener| listener.app.confirms()))
+        Ok(Listener { name, contact: self.contact(app), in_triton })
     }
 
-    fn reload<'l>(&self, name: &'l Name, app: &'l App) -> Result<Listener<'l>> {
-        layout::arrange(app.layout, self.engine, &self.folder)?;
-        let publish =
-            |repository: &PathBuf| triton::publish(repository, self.engine, &self.folder, self.side_files);
-        let listener =
-            Listener { name, app, triton_version: app.triton_repository.as_ref().map(publish).transpose()? };
-        if let Some(url) = &app.triton_url {
-            let load = below(&parse_url(url)?, &format!("v2/repository/models/{}/load", self.engine.model));
-            self.post(app, &load, "{}".into())?;
+    /// Reloads the app, and returns whether it is running.
+    fn reach(&self, listener: &Listener, audience: &Audience) -> Result<bool> {
+        let (app, contact) = (listener.contact.app, listener.contact);
+        let can_prove = app.confirms() && app.confirm.proof != Proof::Success;
+        if audience.started.contains(listener.name) && can_prove && listener.ask().is_ok() {
+            return Ok(true);
         }
-        if app.stop_for.contains(&StopFor::Switch) {
-            // It has just been started on the new engine.
-            return Ok(listener);
+        if !audience.may_be_down.contains(listener.name) || contact.is_running() {
+            return listener.reload().map(|()| true);
         }
-        if let Some(command) = &app.reload.command {
-            self.run(app, command)?;
-        }
-        if let Some(url) = &app.reload.http {
-            let body = self.particulars(app).into_iter().map(|(key, value)| (key.to_owned(), value.into()));
-            self.post(app, &parse_url(url)?, serde_json::Value::Object(body.collect()).to_string())?;
-        }
-        if let Some((signal, path)) = app.reload.parsed_signal()?.zip(app.reload.pid_file.as_ref()) {
-            // Zero and negative numbers would signal whole groups, and 1 is init.
-            let pid = text::read(path, 64)?.trim().parse().ok().filter(|pid| *pid > 1);
-            let pid = pid.ok_or_else(|| error!(HookFailed, "holds no process id")).at(path)?;
-            kill(Pid::from_raw(pid), signal)
-                .map_err(|cause| error!(HookFailed, "cannot signal process {pid}: {cause}"))?;
-        }
-        Ok(listener)
-    }
-
-    fn particulars(&self, app: &App) -> [(&'static str, String); 5] {
-        let Engine { model, version, runtime, sha256, .. } = self.engine;
-        let path = self.folder.join(layout::file_name(app.layout)).display().to_string();
-        [
-            ("model", model.to_string()),
-            ("version", version.to_string()),
-            ("runtime", runtime.to_string()),
-            ("sha256", sha256.to_string()),
-            ("path", path),
-        ]
-    }
-
-    fn run(&self, app: &App, command: &CommandLine) -> Result<String> {
-        let variables =
-            self.particulars(app).map(|(key, value)| (format!("STOKER_{}", key.to_uppercase()), value));
-        hook::run(command.command().envs(variables), self.hook_time, self.control)
-    }
-
-    /// An app that is still starting is waited for. One that answers with an error is not asked
-    /// again, because each failed load can leak GPU memory.
-    fn post(&self, app: &App, url: &Url, body: String) -> Result<String> {
-        let started = Instant::now();
-        loop {
-            match self.http(url, Some(body.clone()), app.confirm.within.max(self.hook_time)) {
-                Err(error)
-                    if error.code == Code::Unreachable
-                        && started.elapsed() < app.confirm.within.duration() =>
-                {
-                    self.control.sleep(Duration::from_millis(500))?;
-                }
-                answer => return answer,
+        // A command such as `systemctl restart` starts an app that is down, and any other may well fail.
+        let reloaded = app.reload.command.as_ref().map(|_| contact.reload());
+        match reloaded {
+            Some(reloaded) if contact.is_running() => reloaded.map(|()| true),
+            Some(Err(error)) => {
+                tracing::info!("{} is down, and its reload failed: {error}", listener.name);
+                Ok(false)
             }
+            _ => Ok(false),
         }
-    }
-
-    fn http(&self, url: &Url, body: Option<String>, patience: Span) -> Result<String> {
-        let client = Client::new(&Tls::default(), Route::Direct, patience, self.control)?;
-        let request = match body {
-            Some(body) => {
-                client.request(Method::POST, url).header("Content-Type", "application/json").body(body)
-            }
-            None => client.request(Method::GET, url),
-        };
-        let mut response =
-            client.send(request.timeout(patience.duration())).map_err(|error| error.about(shown(url)))?;
-        let mut answer = Vec::new();
-        while let Some(piece) = client.chunk(&mut response)?.filter(|_| answer.len() < ANSWER_LIMIT) {
-            answer.extend(piece.as_ref());
-        }
-        let answer = text::decode(&answer);
-        if !response.status().is_success() {
-            fail!(HookFailed, "{} answered {}: {}", shown(url), response.status(), text::excerpt(&answer));
-        }
-        Ok(answer)
-    }
-
-    /// Asks once whether the app serves this very engine, and returns its answer.
-    fn ask(&self, listener: &Listener) -> Result<String> {
-        let (app, confirm) = (listener.app, &listener.app.confirm);
-        let patience = confirm.within.min(self.hook_time);
-        if let Some((url, number)) = app.triton_url.as_ref().zip(listener.triton_version) {
-            self.http(
-                &below(&parse_url(url)?, &format!("v2/models/{}/versions/{number}/ready", self.engine.model)),
-                None,
-                patience,
-            )?;
-        }
-        let answer = match (&confirm.command, &confirm.http, &confirm.file) {
-            (Some(command), ..) => self.run(app, command)?,
-            (_, Some(url), _) => self.http(&parse_url(url)?, None, patience)?,
-            (.., Some(path)) => text::read(path, ANSWER_LIMIT as u64)?,
-            _ => return Ok(String::new()),
-        };
-        let version = &*self.engine.version;
-        let proven = match confirm.proof {
-            Proof::Sha256 => answer.to_lowercase().contains(&self.engine.sha256.to_string()),
-            Proof::Version => {
-                answer.trim() == version
-                    || serde_json::from_str(&answer)
-                        .is_ok_and(|json: serde_json::Value| json["version"] == version)
-            }
-            Proof::Success => true,
-        };
-        if !proven {
-            fail!(
-                NotConfirmed,
-                "its answer does not give this engine's {}: {:?}",
-                confirm.proof,
-                text::excerpt(&answer)
-            );
-        }
-        Ok(answer)
     }
 
     fn await_confirmation(&self, listener: &Listener) -> Result<()> {
-        let (name, within, started) = (listener.name, listener.app.confirm.within, Instant::now());
+        let (name, contact, started) = (listener.name, listener.contact, Instant::now());
+        let (within, version) = (contact.app.confirm.within, &self.engine.version);
         self.control.report(&format!("waiting for {name} to confirm"), 0, None);
-        while let Err(error) = self.ask(listener) {
+        loop {
+            let answer = listener.check_triton().and_then(|()| contact.answer());
+            if let Some(why) = answer.iter().flatten().find_map(|answer| contact.refusal_in(answer)) {
+                fail!(NotConfirmed, "{name} refused version {version}: {why}");
+            }
+            let proven =
+                answer.and_then(|answer| answer.map_or(Ok(()), |answer| contact.check_proof(&answer)));
+            let Err(error) = proven else { return Ok(()) };
             self.control
                 .sleep((started.elapsed() / 4).clamp(Duration::from_millis(20), SOAK_CHECKS_EVERY))?;
             if started.elapsed() > within.duration() {
-                fail!(
-                    NotConfirmed,
-                    "{name} did not confirm version {} within {within}: {error}",
-                    self.engine.version
-                );
+                fail!(NotConfirmed, "{name} did not confirm version {version} within {within}: {error}");
             }
         }
-        Ok(())
     }
 
     fn soak(&self, listeners: &[&Listener]) -> Result<()> {
-        let started = Instant::now();
+        let (started, soak_of) = (Instant::now(), |listener: &Listener| listener.contact.app.confirm.soak);
         let mut soaking: Vec<_> = listeners
             .iter()
-            .filter(|listener| listener.app.confirm.soak.0 > 0)
+            .filter(|listener| soak_of(listener).0 > 0)
             .map(|listener| (listener, 0))
             .collect();
-        while let Some(longest) = soaking.iter().map(|(listener, _)| listener.app.confirm.soak).max() {
+        while let Some(longest) = soaking.iter().map(|(listener, _)| soak_of(listener)).max() {
             self.control.report(&format!("confirmed; soaking for {longest}"), 0, None);
             self.control.sleep(SOAK_CHECKS_EVERY.min(longest.duration()))?;
             for (listener, misses) in &mut soaking {
-                match self.ask(listener) {
+                match listener.ask() {
                     Ok(_) => *misses = 0,
                     Err(_) if *misses + 1 < SOAK_MISSES => *misses += 1,
                     Err(error) => fail!(
@@ -249,9 +211,8 @@ impl<'a> Announcer<'a> {
                     ),
                 }
             }
-            soaking.retain(|(listener, misses)| {
-                *misses > 0 || started.elapsed() < listener.app.confirm.soak.duration()
-            });
+            soaking
+                .retain(|(listener, misses)| *misses > 0 || started.elapsed() < soak_of(listener).duration());
         }
         Ok(())
     }

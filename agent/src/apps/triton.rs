@@ -2,14 +2,18 @@
 //!
 //! Triton serves the highest number, so every switch gets a new one, a rollback too.
 
+use super::layout::{TRITON_HEADING, triton_config};
 use crate::base::durable::{self, Pending};
-use crate::base::{FileRef, Result, text};
+use crate::base::{FileRef, Name, Result, text};
 use crate::records::{Engine, PLAN};
 use crate::release::NamedFile;
 use std::path::{Path, PathBuf};
 
 /// Marks the versions that Stoker made, which are the only ones that it removes.
 const MARKER: &str = ".stoker-engine";
+const CONFIG: &str = "config.pbtxt";
+/// In an engine's folder: the config that Stoker wrote for it, which comes back with it after a rollback.
+const WRITTEN_CONFIG: &str = "triton.pbtxt";
 
 fn versions(model: &Path) -> Result<Vec<(u64, PathBuf)>> {
     let numbered = |path: PathBuf| Some((path.file_name()?.to_str()?.parse().ok()?, path));
@@ -28,7 +32,31 @@ fn place_side_file(from: &Path, to: &Path, file: &FileRef) -> Result<()> {
             tracing::warn!("the release replaces {}, which is kept as {}", to.display(), kept.display());
         }
     }
-    durable::link_or_copy(from, to)
+    // A polling Triton loads the model again whenever one of its files is touched.
+    let is_there = to.metadata().is_ok_and(|found| found.permissions().readonly())
+        && FileRef::of_file(to).is_ok_and(|found| found == *file);
+    if is_there { Ok(()) } else { durable::link_or_copy(from, to) }
+}
+
+/// Leaves the user's config alone, and one that an earlier release has brought.
+fn write_config(model: &Path, engine: &Engine, folder: &Path, has_labels: bool) -> Result<()> {
+    let (config, written) = (model.join(CONFIG), folder.join(WRITTEN_CONFIG));
+    let is_ours =
+        || written.exists() || text::read(&config, 1 << 20).is_ok_and(|it| it.starts_with(TRITON_HEADING));
+    if config.metadata().is_ok_and(|found| !found.permissions().readonly() || !is_ours()) {
+        return Ok(());
+    }
+    if !written.exists() {
+        durable::write(&written, triton_config(engine, has_labels).as_bytes(), durable::READ_ONLY)?;
+    }
+    place_side_file(&written, &config, &FileRef::of_file(&written)?)
+}
+
+/// The engine's number in the repository, if it has the highest.
+pub fn number_of(repository: &Path, engine: &Engine) -> Result<Option<u64>> {
+    let is_it =
+        |(_, path): &(u64, PathBuf)| text::read(&path.join(MARKER), 256).is_ok_and(|id| id == engine.id());
+    Ok(versions(&repository.join(&engine.model))?.pop().filter(is_it).map(|(number, _)| number))
 }
 
 /// Returns the version's number. Triton ignores the temporary name under which it is filled.
@@ -38,18 +66,19 @@ pub fn publish(repository: &Path, engine: &Engine, folder: &Path, side_files: &[
         .iter()
         .filter(|path| durable::is_temporary(path))
         .try_for_each(|stray| durable::remove(stray))?;
-    let newest = versions(&model)?.pop();
     // Triton looks for config.pbtxt and labels beside the versions, and reads them when it loads one.
     side_files.iter().try_for_each(|side| {
         place_side_file(&folder.join(&side.path), &model.join(&side.path), &side.file)
     })?;
-    if let Some((number, path)) = &newest
-        && text::read(&path.join(MARKER), 256).is_ok_and(|id| id == engine.id())
-    {
-        // The agent that put it there may have been killed before it synced.
-        return durable::sync(&model).map(|()| *number);
+    let brings = |name: &str| side_files.iter().any(|side| &*side.path == name);
+    if !brings(CONFIG) {
+        write_config(&model, engine, folder, brings("labels.txt"))?;
     }
-    let number = newest.map_or(1, |(number, _)| number.saturating_add(1));
+    if let Some(number) = number_of(repository, engine)? {
+        // The agent that put it there may have been killed before it synced.
+        return durable::sync(&model).map(|()| number);
+    }
+    let number = versions(&model)?.pop().map_or(1, |(number, _)| number.saturating_add(1));
     durable::create_folder(&model, durable::PUBLIC_FOLDER)?;
     let pending = Pending::folder(&model)?;
     durable::link_or_copy(&folder.join(PLAN), &pending.path().join(PLAN))?;
@@ -57,8 +86,8 @@ pub fn publish(repository: &Path, engine: &Engine, folder: &Path, side_files: &[
     pending.commit(&model.join(number.to_string()), durable::PUBLIC_FOLDER).map(|()| number)
 }
 
-pub fn remove_before(repository: &Path, engine: &Engine, number: u64) -> Result<()> {
-    let old = versions(&repository.join(&engine.model))?
+pub fn remove_before(repository: &Path, model: &Name, number: u64) -> Result<()> {
+    let old = versions(&repository.join(model))?
         .into_iter()
         .filter(|(old, path)| *old < number && path.join(MARKER).exists());
     old.into_iter().try_for_each(|(_, path)| durable::remove(&path))

@@ -5,7 +5,7 @@ use super::upgrade::stranded;
 use super::verdict::{Check, fault, ok, warning};
 use crate::base::text::or_unknown;
 use crate::base::{Bytes, Name, Result, Version, clock, text};
-use crate::config::{App, BuildPolicy, Config};
+use crate::config::{BuildPolicy, Config};
 use crate::daemon::load;
 use crate::daemon::trust::Trust;
 use crate::decide::World;
@@ -16,7 +16,7 @@ use crate::runtime::probe::Probe;
 use crate::store::Store;
 use nix::unistd::{AccessFlags, access};
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 /// `daemon` is the status of the one that is running, and `upgrade` a TensorRT to look ahead to.
@@ -40,7 +40,7 @@ pub fn examine(
     checks.extend(probes.iter().flat_map(|(name, probe)| runtime(config, name, probe)));
     checks.extend([gpu_access(config), clock(config), disk(config), keys(config)]);
     checks.extend(broker::examine(config, daemon.and_then(|status| status.broker)));
-    checks.extend(config.apps.iter().map(|(name, settings)| app(&format!("app {name}"), settings)));
+    checks.extend(super::apps::examine(config));
     checks.extend(single_file_mounts(config));
     let world =
         load::world(config.clone(), &Store::at(&config.state_dir)).map(|stored| World { probes, ..stored });
@@ -169,53 +169,6 @@ fn keys(config: &Arc<Config>) -> Check {
         Ok(count) => ok("keys", format!("{count} trusted")),
         Err(error) => fault("keys", error, fix),
     }
-}
-
-fn is_runnable(program: &str) -> bool {
-    let folders: Vec<PathBuf> =
-        std::env::var_os("PATH").map(|path| std::env::split_paths(&path).collect()).unwrap_or_default();
-    let candidates = if program.contains('/') {
-        vec![program.into()]
-    } else {
-        folders.iter().map(|folder| folder.join(program)).collect()
-    };
-    candidates.iter().any(|path: &PathBuf| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
-}
-
-/// Runs no hook: each may disturb the app.
-fn app(title: &str, app: &App) -> Check {
-    let commands = [&app.reload.command, &app.confirm.command, &app.stop, &app.start];
-    if let Some(command) = commands.into_iter().flatten().find(|command| !is_runnable(&command.program)) {
-        return fault(
-            title,
-            error!(HookFailed, "{} cannot be run", command.program),
-            "give the program's full path, and make it executable",
-        );
-    }
-    if let Some(path) =
-        app.triton_repository.as_ref().filter(|path| access(*path, AccessFlags::W_OK).is_err())
-    {
-        return fault(
-            title,
-            error!(PermissionDenied, "{} is not a writable folder", path.display()),
-            "create it for the daemon's user",
-        );
-    }
-    if let Some(path) = app.reload.pid_file.as_ref().filter(|path| !path.exists()) {
-        return warning(
-            title,
-            format!("{} does not exist", path.display()),
-            "start the app, or an upgrade will be rolled back",
-        );
-    }
-    if !app.confirms() {
-        return warning(
-            title,
-            "it cannot confirm, so a bad engine is never rolled back",
-            "add a confirm setting; see docs/apps.md",
-        );
-    }
-    ok(title, format!("uses {}", text::join(&app.models, ", ")))
 }
 
 /// A mount of the plan or of `current` keeps showing the engine that was live when it was made.

@@ -11,7 +11,7 @@ use crate::runtime::Class;
 pub fn stranded(world: &World, version: &Version) -> Vec<Check> {
     let check = |slot| {
         let view = world.view(&slot);
-        let live = view.stored.live()?;
+        let live = view.stored.live().filter(|live| !live.is_set())?;
         let here = view.facts().map_or(&live.class, |facts| &facts.class);
         let class = Class { flavour: Flavour::Standard, tensorrt: version.clone(), ..here.clone() };
         let title = &format!("{} on TensorRT {version}", slot.model);

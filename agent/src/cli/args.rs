@@ -18,7 +18,11 @@ pub struct Pace {
 #[derive(Args)]
 pub struct Install {
     /// An ONNX model or a plan (file or URL), a release (folder, or URL that ends in /), or an export
-    pub source: PathBuf,
+    #[arg(required = true, value_name = "SOURCE")]
+    pub sources: Vec<PathBuf>,
+    /// Switch the sources as one set of this name. Each is a file or a folder, and may be given as MODEL=PATH
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["name", "sha256"])]
+    pub together: Option<Name>,
     /// [default: the release's name, or the file's]
     #[arg(long)]
     pub name: Option<Name>,
@@ -82,6 +86,24 @@ pub enum Release {
         out: PathBuf,
         #[command(flatten)]
         flags: Box<PackFlags>,
+    },
+    /// Write several releases as one set, whose models switch together
+    Together {
+        /// Folders from `stoker release create`
+        #[arg(required = true)]
+        releases: Vec<PathBuf>,
+        /// The set's name on the devices
+        #[arg(long)]
+        name: Name,
+        /// [default: made from the members]
+        #[arg(long)]
+        version: Option<Name>,
+        /// The operator's secret key
+        #[arg(long, value_name = "FILE", env = "STOKER_KEY")]
+        key: PathBuf,
+        /// The folder to write
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
     },
     /// Sign a release and its supplements with a new key; the old one must be under [trust] keys
     Sign {

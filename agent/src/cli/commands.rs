@@ -78,6 +78,9 @@ pub enum Command {
         #[arg(long, value_name = "VERSION")]
         tensorrt: Option<Version>,
     },
+    /// Add an app that loads the engines, or try its hooks
+    #[command(subcommand)]
+    App(super::app::Command),
     /// Go back to the previous engine, and stay there until `unpin`
     Rollback {
         /// The model's name

@@ -172,6 +172,7 @@ fn release(context: &Context, folder: &Folder) -> Result<Output> {
         ("Samples", manifest.samples.len().to_string()),
     ]
     .into_iter()
+    .chain(manifest.members.iter().map(|(model, member)| ("Member", format!("{model} {}", member.version))))
     .chain(variants)
     .chain(manifest.plans.iter().map(|plan| {
         ("Plan", format!("{} {}", plan.header.flavour.title(), or_unknown(plan.header.tensorrt.as_ref())))

@@ -2,19 +2,23 @@
 
 use super::follow::Display;
 use super::{Context, Output, args::Install, orders::await_outcome, output::printable};
-use crate::base::Result;
+use crate::base::{Result, control::Progress};
 use crate::daemon::outcome::{Goal, Ordered};
 use crate::install::Installer;
 use std::{cell::RefCell, io::Write};
 
 pub fn install(context: &Context, args: &Install) -> Result<Output> {
-    let Install { source, name, version, sha256, stage, pace, flags } = args;
+    let Install { sources, together, name, version, sha256, stage, pace, flags } = args;
     let (agent, notes, mut display) = (&context.connector(), &RefCell::default(), Display::new(context));
     let (name, version) = (name.clone(), version.clone());
     let installer =
         Installer { agent, name, version, sha256: *sha256, flags, now: pace.now, stage: *stage, notes };
-    let (client, (model, status)) = installer
-        .install(source, move |progress| display.show(&progress.stage, &progress.stage, Some(progress)))?;
+    let show = move |progress: &Progress| display.show(&progress.stage, &progress.stage, Some(progress));
+    let (client, (model, status)) = match (together, &sources[..]) {
+        (Some(set), _) => installer.install_together(set, sources)?,
+        (None, [source]) => installer.install(source, show)?,
+        (None, _) => fail!(BadArguments, "install takes one source, or several with --together NAME"),
+    };
     for sentence in notes.borrow().sentences.iter().filter(|_| !context.json) {
         let _ = writeln!(std::io::stderr(), "{}", printable(sentence));
     }

@@ -1,5 +1,6 @@
 //! The command line: arguments in, one `Output` out.
 
+mod app;
 mod args;
 mod checks;
 mod commands;
@@ -128,6 +129,7 @@ fn run(cli: Cli) -> Result<Output> {
         Command::Logs { model } => queries::show_logs(&crate::daemon::logs::last(&context.config, &model)?),
         Command::History { model, limit } => queries::history(context, model.as_ref(), limit),
         Command::Doctor { tensorrt } => checks::doctor(context, tensorrt),
+        Command::App(command) => app::app(context, &command),
         Command::Rollback { model, runtime } => orders::rollback(context, model, runtime),
         Command::Rebuild { model, pace } => {
             orders::start(context, Request::Rebuild { model, now: pace.now }, pace.no_wait)

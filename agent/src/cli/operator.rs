@@ -93,6 +93,21 @@ pub fn release(config: &Config, command: Release) -> Result<Output> {
             );
             Output::new(json, text::join([wrote].iter().chain(&notes.sentences), "\n"))
         }
+        Release::Together { releases, name, version, key, out } => {
+            let key = signing_key(&key)?;
+            let keys = crate::fleet::trust::keys(config)?.and(key.as_trusted());
+            let (set, contents) = crate::release::set::gather(&releases, name, version, &keys)?;
+            let release = Folder::create(&out, &set, &contents, &key)?;
+            let members = set.members.iter().map(|(model, member)| format!("{model} {}", member.version));
+            let text = format!(
+                "wrote {} {} ({}) to {}",
+                set.name,
+                set.version,
+                text::join(members, ", "),
+                out.display()
+            );
+            Output::new(json!({"name": set.name, "version": set.version, "release": release}), text)
+        }
         Release::Sign { release, key } => {
             let key = signing_key(&key)?;
             let count = Folder::open(&release)?

@@ -26,8 +26,10 @@ pub fn describe_warnings(warnings: &[Error]) -> String {
     warnings.iter().map(|warning| format!("\nwarning ({}): {warning}", warning.code)).collect()
 }
 
-fn plan_path(context: &Context, slot: &Slot) -> String {
-    context.store().live_folder(slot).join(PLAN).display().to_string()
+/// An app opens a set by its folder.
+fn plan_path(context: &Context, slot: &Slot, is_set: bool) -> String {
+    let folder = context.store().live_folder(slot);
+    if is_set { folder } else { folder.join(PLAN) }.display().to_string()
 }
 
 pub fn describe(status: &Status) -> String {
@@ -85,7 +87,7 @@ pub fn conclude(
     let mut json = json!(main);
     json["runtimes"] = json!(entries);
     let slot = Slot { model: model.clone(), runtime: main.runtime.clone() };
-    json["path"] = json!(main.version.as_ref().map(|_| plan_path(context, &slot)));
+    json["path"] = json!(main.version.as_ref().map(|_| plan_path(context, &slot, !main.members.is_empty())));
     notes.add_to(&mut json);
     // The failure is printed last, and only there.
     let repeats = |text: &String| failure.as_ref().is_some_and(|failure| text.contains(&failure.message));
@@ -197,7 +199,7 @@ pub fn live_engine(context: &Context, model: Name, runtime: Option<Name>) -> Res
 
 pub fn path(context: &Context, model: Name, runtime: Option<Name>) -> Result<Output> {
     let engine = live_engine(context, model, runtime)?;
-    let path = plan_path(context, &Slot::of(&engine));
+    let path = plan_path(context, &Slot::of(&engine), engine.is_set());
     Output::new(
         json!({"path": path, "version": engine.version, "sha256": engine.sha256, "verified": engine.is_verified()}),
         path.clone(),

@@ -4,9 +4,13 @@ use super::{CommandLine, section};
 use crate::base::{Name, Result, Span};
 use nix::sys::signal::Signal;
 use serde::Deserialize;
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
-keywords!(Layout { Plain = "plain", Triton = "triton", DeepStream = "deepstream", Ultralytics = "ultralytics" });
+keywords!(Layout {
+    Plain = "plain", Triton = "triton", DeepStream = "deepstream", Ultralytics = "ultralytics",
+    OnnxRuntime = "onnxruntime", IsaacRos = "isaac_ros",
+});
+keywords!(TritonMode { Explicit = "explicit", Poll = "poll" });
 keywords!(Proof { Sha256 = "sha256", Version = "version", Success = "success" });
 keywords!(StopFor { Build = "build", Switch = "switch", Memory = "memory" });
 
@@ -16,6 +20,11 @@ section!(App {
     layout: Layout = Layout::Plain,
     triton_repository: Option<PathBuf> = None,
     triton_url: Option<String> = None,
+    triton_mode: TritonMode = TritonMode::Explicit,
+    /// For each model, the user's own `nvinfer` config, whose other settings are kept.
+    nvinfer: BTreeMap<Name, PathBuf> = BTreeMap::new(),
+    /// The app's own config or launch file, which only `doctor` reads.
+    own_config: Option<PathBuf> = None,
     reload: Reload = Reload::default(),
     confirm: Confirm = Confirm::default(),
     stop: Option<CommandLine> = None,
@@ -55,6 +64,17 @@ impl App {
         command.is_some() || http.is_some() || file.is_some() || self.triton_url.is_some()
     }
 
+    /// Whether it uses `model`, by that name or by the name of its `set`.
+    pub(crate) fn uses(&self, model: &Name, set: &Name) -> bool {
+        self.models.contains(model) || self.models.contains(set)
+    }
+
+    /// Whether it can be seen to be down. One that Stoker itself stops and starts has no such excuse.
+    pub fn may_be_down(&self) -> bool {
+        self.stop_for.is_empty()
+            && (self.confirms() || self.reload.http.is_some() || self.reload.pid_file.is_some())
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         let Self { reload, confirm, .. } = self;
         let several = |given: [bool; 3]| given.into_iter().filter(|given| *given).count() > 1;
@@ -78,6 +98,11 @@ impl App {
                 "layout = \"triton\" and triton_repository go together",
             ),
             (!triton && self.triton_url.is_some(), "triton_url needs layout = \"triton\""),
+            (!triton && self.triton_mode == TritonMode::Poll, "triton_mode needs layout = \"triton\""),
+            (
+                self.layout != Layout::DeepStream && !self.nvinfer.is_empty(),
+                "nvinfer needs layout = \"deepstream\"",
+            ),
             (confirm.soak.0 > 0 && !self.confirms(), "a soak needs a way to confirm"),
             (
                 !self.stop_for.is_empty() && (self.stop.is_none() || self.start.is_none()),

@@ -9,7 +9,7 @@ mod rules;
 mod trust;
 mod window;
 
-pub use apps::{App, Confirm, Layout, Proof, Reload, StopFor};
+pub use apps::{App, Confirm, Layout, Proof, Reload, StopFor, TritonMode};
 pub(crate) use broker::BrokerAddress;
 pub use broker::parse_broker_url;
 pub use command_line::CommandLine;

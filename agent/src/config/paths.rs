@@ -15,9 +15,15 @@ pub(super) fn anchor(config: &mut Config, main: &Path) -> Result<()> {
         .flat_map(|runtime| [&mut runtime.python, &mut runtime.trtexec])
         .flatten()
         .filter(|program| program.components().count() > 1);
-    let app_files = (config.apps.values_mut())
-        .flat_map(|app| [&mut app.triton_repository, &mut app.reload.pid_file, &mut app.confirm.file])
-        .flatten();
+    let app_files = config.apps.values_mut().flat_map(|app| {
+        let single = [
+            &mut app.triton_repository,
+            &mut app.reload.pid_file,
+            &mut app.confirm.file,
+            &mut app.own_config,
+        ];
+        single.into_iter().flatten().chain(app.nvinfer.values_mut())
+    });
     [&mut config.state_dir, &mut config.root]
         .into_iter()
         .chain(&mut config.fleet_file)

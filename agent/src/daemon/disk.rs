@@ -79,11 +79,12 @@ impl DiskWatch {
         for (slot, stored) in &state.world().stored_slots {
             let Some(live) = stored.live().filter(|live| !live.damaged) else { continue };
             let (key, stamp) = ((slot.clone(), live.id()), state.store().plan_stamp(slot));
-            if stamp.is_none()
-                || before
-                    .get(&key)
-                    .map_or_else(|| state.store().looks_touched(live), |before| *before != stamp)
-            {
+            let is_new = || {
+                before.get(&key).map_or_else(|| state.store().looks_touched(live), |before| *before != stamp)
+            };
+            let has_changed =
+                if live.is_set() { state.store().has_stray_plan(live) } else { stamp.is_none() || is_new() };
+            if has_changed {
                 changed.push(key.clone());
             }
             self.plans.insert(key, stamp);

@@ -56,10 +56,12 @@ impl Measuring {
 
     fn ask(&self, state: &DeviceState, slot: Slot, engine: Engine) {
         let (config, folder) = (state.config().clone(), state.store().engine_folder(&engine));
+        let names = state.world().view(&slot).audience().apps;
         event::spawn(&self.events, move || {
+            let apps: Vec<_> = config.apps.iter().filter(|(name, _)| names.contains(name)).collect();
             let control = Control::default();
             let announcer = Announcer::of(&engine, folder, config.limits.hook_time, &control);
-            let numbers = announcer.measure_patiently(&config.apps_using(&slot.model, &slot.runtime));
+            let numbers = announcer.measure_patiently(&apps);
             Event::Measured(slot, engine.id(), numbers)
         });
     }

@@ -3,7 +3,8 @@
 use super::load;
 use crate::base::{Error, Name, Result, text};
 use crate::protocol::status::{ModelStatus, State, Status};
-use crate::{records::Slot, store::Store};
+use crate::records::{Engine, Slot};
+use crate::store::Store;
 
 /// What a command that waits has asked for.
 pub(crate) enum Goal {
@@ -17,7 +18,9 @@ pub(crate) enum Goal {
 impl Goal {
     /// To be called before the order is given.
     pub fn rebuilt(store: Store, model: &Name) -> Result<Self> {
-        let slots = load::stored_slots(&store)?.into_iter().filter(|(slot, _)| slot.model == *model);
+        // A set stays the same if its members' new plans do.
+        let slots = (load::stored_slots(&store)?.into_iter())
+            .filter(|(slot, stored)| slot.model == *model && !stored.engines.iter().any(Engine::is_set));
         Ok(Self::Rebuilt(store, slots.map(|(slot, stored)| (slot, stored.next_sequence())).collect()))
     }
 

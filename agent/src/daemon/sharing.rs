@@ -10,6 +10,9 @@ use crate::store::Store;
 
 /// Also returns the class's timing cache.
 pub fn export(config: &Config, store: &Store, engine: &Engine) -> Result<(Export, Option<Vec<u8>>)> {
+    if engine.is_set() {
+        fail!(BadArguments, "{} is a set, which has no plan of its own; export each member", engine.model);
+    }
     let untested_allowed = engine.outcome() == Some(Outcome::Unverified) && config.verify.allow_unverified;
     if !engine.is_verified() && !untested_allowed {
         fail!(Unverified, "the engine has not passed a test, so it is not shared");

@@ -31,7 +31,9 @@ impl World {
         let mut adopted = Vec::new();
         for slot in self.stored_slots.keys().cloned().collect::<Vec<_>>() {
             let view = self.view(&slot);
-            let Some(live) = view.stored.live().filter(|_| view.link_is_astray()).cloned() else { continue };
+            // A member's own link follows its set, whoever has changed it.
+            let is_moved = |_: &_| view.link_is_astray() && view.followed().is_none();
+            let Some(live) = view.stored.live().filter(is_moved).cloned() else { continue };
             if view.has_served()
                 && (view.entry.has_begun(TaskKind::Switch) || view.entry.has_begun(TaskKind::Rollback))
             {
@@ -44,7 +46,7 @@ impl World {
                 let entry = self.entry_mut(&slot);
                 entry.forgive();
                 entry.append_to_lineage(live.id());
-                entry.on_trial = has_apps.then(|| live.id());
+                (entry.on_trial, entry.down_before) = (has_apps.then(|| live.id()), Vec::new());
                 adopted.push(slot);
             }
         }

@@ -4,19 +4,23 @@
 //! `View::decide` picks a slot's next step, `gate` says whether it may start now, and `retry` how often.
 
 mod adopt;
+mod audience;
 pub(crate) mod estimate;
 pub mod gate;
 mod links;
+mod membership;
 mod memory;
 mod pursue;
 pub mod readings;
 pub mod retry;
 pub mod schedule;
+mod sets;
 mod task;
 #[cfg(test)]
 mod tests;
 mod world;
 
+pub use audience::Audience;
 pub use task::{Plan, Step, Task};
 pub use world::{View, World};
 
@@ -36,7 +40,10 @@ impl View<'_> {
             return Step::Retired;
         }
         let Some(probe) = self.probe else { return Step::Probing };
-        if let Some(fallback) = self.fallback().filter(|_| self.link_is_astray()) {
+        if let Some(step) = self.follow_set() {
+            return step;
+        }
+        if let Some(fallback) = self.own_fallback().filter(|_| self.link_is_astray()) {
             return self.attempt(Task::Revert { engine: fallback.id() });
         }
         let live = self.stored.live();
@@ -47,6 +54,9 @@ impl View<'_> {
             Ok(facts) => facts,
             Err(error) => return Step::Failed(error.clone()),
         };
+        if self.is_set() {
+            return self.decide_for_set(facts);
+        }
         let Some(wanted) = self.wanted() else { return Step::Settled };
         // A test may have failed only because the plan was damaged, which a new build mends.
         let suspects = self.failed_engines().filter(|engine| !engine.damaged && !self.is_audited(engine));
@@ -57,7 +67,7 @@ impl View<'_> {
         let step = match (self.pursue(wanted, facts), live) {
             // Nothing will replace it, and its test needs a download or has been given up.
             (Step::Settled, Some(live)) if live.test_under(facts).is_none() => self.test(live),
-            (step, _) => step,
+            (step, _) => self.leave_switch_to_set(step),
         };
         let Some(live) = live.filter(|live| live.release != wanted) else { return step };
 
@@ -67,7 +77,7 @@ impl View<'_> {
         if step.task().is_some_and(|task| !(outage && task.uses_network())) {
             return step;
         }
-        match self.pursue(live.release, facts) {
+        match self.leave_switch_to_set(self.pursue(live.release, facts)) {
             Step::Do(task) if !task.uses_network() => Step::Do(task),
             _ => step,
         }
@@ -75,20 +85,22 @@ impl View<'_> {
 
     /// What the live engine needs before anything new is begun.
     fn tend(&self, live: &Engine) -> Option<Step> {
-        let is_bad =
-            live.damaged || self.entry.rejection_of(&live.id()).is_some() || self.failure_of(live).is_some();
-        if let Some(fallback) = self.fallback().filter(|_| is_bad) {
+        let is_bad = live.damaged
+            || self.entry.rejection_of(&live.id()).is_some()
+            || self.failure_of(live).is_some()
+            || self.member_fault(live).is_some();
+        if let Some(fallback) = self.own_fallback().filter(|_| is_bad) {
             return Some(self.attempt(Task::Revert { engine: fallback.id() }));
         }
-        let told = self
-            .entry
-            .announced
-            .as_ref()
-            .is_some_and(|told| told.engine == live.id() && told.apps == self.app_labels());
+        // An app may open the members by their own paths.
+        if let Some(step) = self.await_followers() {
+            return Some(step);
+        }
+        let told = self.announcement().is_some_and(|told| told.started.is_empty());
         let can_serve = self.outage().is_none();
-        let retest = |facts: &&Facts| can_serve && live.test_under(facts).is_none();
+        let retest = |facts: &&Facts| can_serve && !live.is_set() && live.test_under(facts).is_none();
         let needs = [
-            (!told && can_serve && !self.apps().is_empty())
+            (!told && can_serve && !self.listeners().is_empty())
                 .then(|| self.attempt(Task::Announce { engine: live.id() })),
             (!live.damaged && !self.is_audited(live))
                 .then(|| self.attempt(Task::Audit { engine: live.id() })),

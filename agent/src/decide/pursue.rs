@@ -25,6 +25,21 @@ impl View<'_> {
         }
     }
 
+    /// Why the release stays out until someone says to try again.
+    pub(super) fn refusal_of(&self, release: Digest) -> Option<Error> {
+        let rejection = self.entry.rejected.iter().rfind(|rejection| rejection.release == release);
+        rejection.map(|rejection| rejection.error.clone()).or_else(|| {
+            (self.entry.cancelled == Some(release))
+                .then(|| error!(Cancelled, "the operator cancelled it; a retry takes it up again"))
+        })
+    }
+
+    pub(super) fn is_staged(&self, release: Digest) -> bool {
+        self.wish_for(release).is_some_and(|wish| wish.stage)
+            && self.entry.released != Some(release)
+            && self.stored.live().is_none_or(|live| live.release != release)
+    }
+
     /// The step that gets `files`, if any is missing.
     fn fetch(&self, release: Digest, files: impl Iterator<Item = FileRef>, spare: bool) -> Option<Step> {
         let mut files: Vec<_> = files.collect();
@@ -51,13 +66,8 @@ impl<'a> Pursuit<'a> {
     fn next(&self) -> Step {
         let view = self.view;
         let live = view.stored.live().filter(|live| live.release == self.release && self.is_usable(live));
-        if let Some(rejection) =
-            view.entry.rejected.iter().rfind(|rejection| rejection.release == self.release && live.is_none())
-        {
-            return Step::Failed(rejection.error.clone());
-        }
-        if view.entry.cancelled == Some(self.release) && live.is_none() {
-            return Step::Failed(error!(Cancelled, "the operator cancelled it; a retry takes it up again"));
+        if let Some(refusal) = view.refusal_of(self.release).filter(|_| live.is_none()) {
+            return Step::Failed(refusal);
         }
         let is_final = |engine: &&Engine| {
             engine.is_tuned_for(self.facts) && engine.sequence >= view.entry.rebuild_from.unwrap_or(0)
@@ -98,10 +108,7 @@ impl<'a> Pursuit<'a> {
     fn advance(&self, engine: &Engine) -> Step {
         let view = self.view;
         let is_live = view.stored.current == Some(engine.id());
-        let is_staged = !is_live
-            && view.wish_for(self.release).is_some_and(|wish| wish.stage)
-            && view.entry.released != Some(self.release)
-            && view.stored.live().is_none_or(|live| live.release != self.release);
+        let is_staged = view.is_staged(self.release);
         let Some(test) = engine.test_under(self.facts) else {
             // Testing would stop the app, so it waits for the switch.
             return if is_staged && view.stops_apps_for(StopFor::Switch) {

@@ -1,7 +1,8 @@
 //! The steps that deciding can come to.
 
 use crate::base::{Digest, Error, FileRef, Name};
-use crate::{records::TaskKind, release::Prebuilt};
+use crate::records::{TaskKind, members::Members};
+use crate::release::Prebuilt;
 use serde::Serialize;
 
 /// What comes next for one slot.
@@ -11,6 +12,8 @@ pub enum Step {
     Probing,
     /// Only the operator can move this on.
     AwaitPlan(String),
+    /// A set waits for its members, or a member for its set.
+    AwaitSet,
     Staged,
     Failed(Error),
     Settled,
@@ -61,6 +64,10 @@ pub enum Task {
     Revert {
         engine: String,
     },
+    /// Brings a member's own link to where its set has it.
+    Follow {
+        engine: String,
+    },
     /// Reloads the apps, and waits for them to confirm.
     Announce {
         engine: String,
@@ -78,6 +85,8 @@ pub enum Plan {
         runtime: Name,
         engine: String,
     },
+    /// The engines of a set's members.
+    Set(Members),
 }
 
 impl Task {
@@ -107,7 +116,7 @@ impl Task {
             Self::Place { .. } => TaskKind::Place,
             Self::Audit { .. } => TaskKind::Audit,
             Self::Test { .. } => TaskKind::Test,
-            Self::Switch { .. } => TaskKind::Switch,
+            Self::Switch { .. } | Self::Follow { .. } => TaskKind::Switch,
             Self::Revert { .. } => TaskKind::Rollback,
             Self::Announce { .. } => TaskKind::Confirm,
             Self::Remove => TaskKind::Remove,

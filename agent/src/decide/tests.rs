@@ -32,6 +32,7 @@ fn ready_to_build(config: &str) -> (World, Task) {
         max_latency_ms: None,
         interface_change: false,
         needs: Default::default(),
+        members: Default::default(),
     };
     let facts = Facts {
         builder: BuilderKind::Python,

@@ -2,7 +2,7 @@
 
 use super::{Step, Task};
 use crate::base::{Digest, Error, Name};
-use crate::config::{App, Config};
+use crate::config::Config;
 use crate::records::engine::Outcome;
 use crate::records::ledger::{Attempts, ModelEntry, SlotEntry, Wish};
 use crate::records::{Engine, Ledger, Slot, StoredSlot, numbers::Measurement};
@@ -84,19 +84,10 @@ impl<'a> View<'a> {
         self.wish.filter(|wish| wish.release == Some(release))
     }
 
-    pub fn apps(&self) -> Vec<(&'a Name, &'a App)> {
-        self.world.config.apps_using(&self.slot.model, &self.slot.runtime)
-    }
-
-    /// An app that is new, or has a new layout, has not been told about the live engine.
-    pub fn app_labels(&self) -> Vec<String> {
-        self.apps().iter().map(|(name, app)| format!("{name}:{}", app.layout)).collect()
-    }
-
     /// The apps' numbers, if they are about the live engine.
     pub(crate) fn measurement(&self) -> Option<&'a Measurement> {
         let (live, told) = (self.stored.live()?, self.entry.announced.as_ref()?);
-        let is_taken = told.engine == live.id() && told.error.is_none() && !self.apps().is_empty();
+        let is_taken = told.engine == live.id() && told.error.is_none() && !self.listeners().is_empty();
         self.entry.measurement.as_ref().filter(|known| is_taken && known.release == live.release)
     }
 
@@ -120,6 +111,9 @@ impl<'a> View<'a> {
     pub fn obstacle(&self, engine: &Engine) -> Option<Error> {
         if engine.damaged {
             return Some(error!(HashMismatch, "its plan was damaged on disk"));
+        }
+        if engine.is_set() {
+            return self.member_obstacle(engine);
         }
         engine.fit(self.facts()?).refusal()
     }

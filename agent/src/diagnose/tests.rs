@@ -140,6 +140,7 @@ fn manifest(variants: &[(&str, &str)]) -> Manifest {
         variant
     });
     Manifest {
+        members: Default::default(),
         name: "det".parse().unwrap(),
         version: "1".parse().unwrap(),
         samples: vec![],

@@ -12,7 +12,7 @@ use crate::protocol::selector::{Candidate, Selector};
 use crate::release::features::Feature;
 use crate::release::folder::Folder;
 use crate::release::keys::{Signed, TrustedKeys};
-use crate::release::{Manifest, Prebuilt, Role, Supplement, support};
+use crate::release::{Manifest, Member, Prebuilt, Role, Supplement, support};
 use crate::runtime::{Class, fit};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,6 +25,8 @@ pub struct Release {
     pub supplements: BTreeMap<Digest, Supplement>,
     /// The ids of the keys that signed its manifest and supplements.
     pub(super) signers: Vec<Signer>,
+    /// Of a set. Their files are in its folder.
+    pub(super) members: Vec<Release>,
 }
 
 impl Release {
@@ -39,15 +41,30 @@ impl Release {
         }
         let documents = folder.documents()?;
         let supplements = documents.supplements.iter().map(|signed| Ok((signed.id(), open(keys, signed)?)));
+        let manifest: Manifest = open(keys, &documents.manifest)?;
+        let members = manifest.members.values().map(|member| Self::member(&folder, member));
         Ok(Self {
             id: documents.manifest.id(),
-            manifest: open(keys, &documents.manifest)?,
+            members: members.collect::<Result<_>>()?,
+            manifest,
             supplements: supplements.collect::<Result<_>>()?,
             signers: (documents.supplements.iter().map(|signed| (signed, None)))
                 .chain([(&documents.manifest, Some(Role::Release))])
                 .filter_map(|(signed, role)| Some((signed.signer()?, role)))
                 .collect(),
             folder,
+        })
+    }
+
+    fn member(folder: &Folder, member: &Member) -> Result<Self> {
+        let (manifest, supplements) = folder.member(member)?;
+        Ok(Self {
+            folder: Folder(folder.0.clone()),
+            id: member.release.sha256,
+            manifest,
+            supplements: member.supplements.iter().map(|file| file.sha256).zip(supplements).collect(),
+            signers: Vec::new(),
+            members: Vec::new(),
         })
     }
 
@@ -123,10 +140,10 @@ pub(super) fn is_addressed(report: &Report, file: &Contents, model: &Name, selec
 }
 
 pub fn is_pinned(report: &Report, file: &Contents, model: &Name) -> bool {
-    file.is_pinned(&report.device, model) || report.overrides(model)
+    file.is_pinned(&report.device, model) || report.overrides(model) || report.has_in_a_set(model)
 }
 
-/// The selected devices that a pin or a local override keeps out of a rollout.
+/// The selected devices that a pin, a local override or a set keeps out of a rollout.
 pub(crate) fn left_alone(census: &Census, file: &Contents, model: &Name, select: &Selector) -> Vec<Name> {
     let is_left = |report: &&Report| {
         is_pinned(report, file, model) && file.selects(select, &report.as_candidate(model), None)
@@ -184,6 +201,14 @@ fn foresee(
         status.name == *model && status.runtime == runtime.name && status.release == Some(release.id)
     }) {
         return Ok((Verdict::Current, 0));
+    }
+    if !release.members.is_empty() {
+        // A set's members get no builders.
+        return release.members.iter().try_fold((Verdict::Current, 0), |(worst, sum), member| {
+            let foreseen =
+                foresee(member, report, runtime, false).map_err(|error| error.about(&member.manifest.name));
+            foreseen.map(|(verdict, bytes)| (verdict.max(worst), sum + bytes))
+        });
     }
     let unreadable = || error!(NewerFormat, "only a newer Stoker can read its class; upgrade the one here");
     let class = runtime.class.as_ref().ok_or_else(|| runtime.error.clone().unwrap_or_else(unreadable))?;

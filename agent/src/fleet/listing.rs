@@ -76,7 +76,11 @@ impl Model {
 /// A model under a local override, or that the report had no room for, is not held against the device.
 fn lacks(report: Option<&Report>, model: &Name, target: &Target) -> bool {
     let Some(report) = report else { return target.release.is_some() };
-    if report.overrides(model) || report.leaves_out(model) || report.runtimes_for(model).next().is_none() {
+    if report.overrides(model)
+        || report.has_in_a_set(model)
+        || report.leaves_out(model)
+        || report.runtimes_for(model).next().is_none()
+    {
         return false;
     }
     match target.release {

@@ -98,6 +98,7 @@ impl Packer<'_> {
             max_latency_ms: flags.max_latency,
             interface_change: flags.interface_change,
             needs: Default::default(),
+            members: Default::default(),
         };
         let mut draft = Draft { manifest, contents: &mut self.contents, notes: Notes::default(), classes };
         flags.samples.add_to(&mut draft, flags.conversion.calibration_folder())?;

@@ -46,6 +46,10 @@ pub enum Request {
     Activate {
         model: Name,
     },
+    /// Tells the apps of the live engine again.
+    Announce {
+        model: Name,
+    },
     Remove {
         model: Name,
     },
@@ -91,6 +95,7 @@ impl Request {
             | Self::Rebuild { model, .. }
             | Self::Retry { model, .. }
             | Self::Activate { model }
+            | Self::Announce { model }
             | Self::Remove { model } => Some(model),
             _ => None,
         }

@@ -174,6 +174,11 @@ impl Report {
         self.models.iter().any(|status| status.name == *model && status.pinned)
     }
 
+    /// Whether the model changes only together with a set there.
+    pub(crate) fn has_in_a_set(&self, model: &Name) -> bool {
+        self.models.iter().any(|status| status.name == *model && status.set.is_some())
+    }
+
     pub fn as_candidate(&self, model: &Name) -> Candidate<'_> {
         Candidate {
             id: &self.device,

@@ -86,6 +86,12 @@ pub struct ModelStatus {
     pub wanted: Option<Name>,
     pub wanted_release: Option<Digest>,
     pub pinned: bool,
+    /// The set that it switches with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub set: Option<Name>,
+    /// Of a set: the version of each member in its live engine.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub members: BTreeMap<Name, Name>,
     pub notes: Vec<String>,
     pub progress: Option<Progress>,
     /// There is a next step, even if it has to wait.

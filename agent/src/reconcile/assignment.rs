@@ -1,12 +1,13 @@
 //! What a job is given to work with, and the records that it makes of that.
 
 use crate::base::{Digest, FileRef, Result, clock, document::Document};
-use crate::decide::{Plan, Task, View};
+use crate::decide::{Audience, Plan, Task, View};
 use crate::model::{plan::Header, ultralytics};
-use crate::records::engine::{BuildRecord, Origin, Source};
+use crate::records::engine::{BuildRecord, Origin, Outcome, Source, TestRecord};
+use crate::records::members::Members;
 use crate::records::{Engine, Slot, Sources, StoredSlot};
 use crate::release::keys::{Signed, TrustedKeys};
-use crate::release::{Manifest, Prebuilt, Supplement, Variant};
+use crate::release::{Manifest, Member, NamedFile, Prebuilt, Supplement, Variant};
 use crate::runtime::{Class, Facts};
 
 /// A copy, since the job runs on a thread of its own.
@@ -18,6 +19,11 @@ pub struct Assignment {
     facts: Option<Facts>,
     /// The engine that the task is about, or that it copies.
     engine: Option<Engine>,
+    pub audience: Audience,
+    /// For a member: the release of its set, through which its files come, and its entry there.
+    carrier: Option<(Digest, Member)>,
+    /// For a set: each member's engine and side files. `None` if one is gone.
+    members: Option<Vec<(Engine, Vec<NamedFile>)>>,
 }
 
 impl View<'_> {
@@ -34,7 +40,25 @@ impl View<'_> {
         };
         let release = task.release().or(engine.map(|engine| engine.release));
         let wish = release.and_then(|release| self.wish_for(release));
+        let members = match task {
+            Task::Place { plan: Plan::Set(members), .. } => Some(members),
+            _ => engine.map(|engine| &engine.members),
+        };
+        let with_side_files = |(model, member)| {
+            let engine = self.member_engine(model, member)?;
+            let manifest = self.world.releases.get(&engine.release);
+            Some((engine.clone(), manifest.map(|it| it.side_files.clone()).unwrap_or_default()))
+        };
+        let users = || Audience {
+            apps: self.apps().iter().map(|(name, _)| (*name).clone()).collect(),
+            ..Audience::default()
+        };
         Assignment {
+            audience: if matches!(task, Task::Announce { .. }) { self.audience() } else { users() },
+            carrier: release
+                .and_then(|release| self.carrier_of(release))
+                .map(|(set, member)| (set, member.clone())),
+            members: members.into_iter().flatten().map(with_side_files).collect(),
             slot: self.slot.clone(),
             sources: wish.map(|wish| wish.sources.clone()).unwrap_or_default(),
             stored: self.stored.clone(),
@@ -83,6 +107,50 @@ impl Assignment {
 
     pub(crate) fn has_engines(&self) -> bool {
         !self.stored.engines.is_empty()
+    }
+
+    pub fn members(&self) -> Result<&[(Engine, Vec<NamedFile>)]> {
+        known(&self.members, "engine of a member").map(Vec::as_slice)
+    }
+
+    /// The release whose folder has this job's files.
+    pub fn carrier(&self, own: Digest) -> Digest {
+        self.carrier.as_ref().map_or(own, |(set, _)| *set)
+    }
+
+    /// The set's release and its file, if the document `id` is one of a member.
+    pub fn document_in_set(&self, id: Digest) -> Option<(Digest, FileRef)> {
+        let (set, member) = self.carrier.as_ref()?;
+        Some((*set, member.documents().find(|file| file.sha256 == id)?))
+    }
+
+    /// A set is as well tested as the least tested of its members.
+    pub fn set_engine(&self, release: Digest, members: &Members) -> Result<Engine> {
+        let (facts, engines) = (self.facts()?, self.members()?.iter().map(|(engine, _)| engine));
+        let outcomes: Option<Vec<Outcome>> = engines.clone().map(Engine::outcome).collect();
+        let namesake = self.stored.engines.iter().find(|engine| engine.release == release);
+        let version = self.manifest.as_ref().map(|it| &it.version).or(namesake.map(|it| &it.version));
+        let is_built = engines.clone().any(|engine| engine.origin == Origin::Built);
+        Ok(Engine {
+            model: self.slot.model.clone(),
+            version: version.cloned().map_or_else(|| "before".parse(), Ok)?,
+            runtime: self.slot.runtime.clone(),
+            release,
+            sha256: Digest::of_json(members),
+            size: engines.map(|engine| engine.size).sum(),
+            origin: if is_built { Origin::Built } else { Origin::Prebuilt },
+            class: facts.class.clone(),
+            environment: facts.environment.clone(),
+            sequence: self.stored.next_sequence(),
+            created_at: clock::timestamp(),
+            source: None,
+            plugins: Vec::new(),
+            metadata: None,
+            build: None,
+            test: outcomes.into_iter().flatten().max().map(|outcome| TestRecord::new(outcome, facts)),
+            damaged: false,
+            members: members.clone(),
+        })
     }
 
     pub fn variant(&self) -> Result<&Variant> {
@@ -140,6 +208,7 @@ impl Assignment {
             build: None,
             test: None,
             damaged: false,
+            members: Members::new(),
         };
         // The same bytes need no second test, and may be live.
         let same = self.stored.get(&engine.id());

@@ -8,7 +8,7 @@ use crate::protocol::command::{Installation, Request};
 use crate::protocol::desired::Accepted;
 use crate::protocol::orders::Order;
 use crate::protocol::status::unknown_model;
-use crate::records::{HistoryEvent, Slot, Sources, ledger::Wish};
+use crate::records::{Engine, HistoryEvent, Slot, Sources, ledger::Wish};
 use crate::release::keys::{Signed, TrustedKeys};
 use crate::release::{Manifest, Supplement};
 
@@ -17,6 +17,15 @@ const LONGEST_HOLD: Span = Span::minutes(24 * 60);
 const MOST_HOLDS: usize = 100;
 
 pub fn obey(host: &mut impl Host, keys: &TrustedKeys, order: Request) -> Result<()> {
+    // What is asked of a member is asked of its set.
+    let head = |model: &Name| host.world().head_of(model).clone();
+    let order = match order {
+        Request::Rollback { model, runtime } => Request::Rollback { model: head(&model), runtime },
+        Request::Activate { model } => Request::Activate { model: head(&model) },
+        Request::Announce { model } => Request::Announce { model: head(&model) },
+        Request::Unpin { model } => Request::Unpin { model: head(&model) },
+        other => other,
+    };
     match order {
         Request::Install(installation) => install(host, keys, *installation)?,
         Request::Rollback { model, runtime } => roll_back(host, &model, runtime)?,
@@ -29,8 +38,14 @@ pub fn obey(host: &mut impl Host, keys: &TrustedKeys, order: Request) -> Result<
                 (entry.released, entry.hurry) = (wanted, true);
             }
         }
+        Request::Announce { model } => {
+            for slot in slots_of(host, &model)? {
+                host.world_mut().entry_mut(&slot).announced = None;
+            }
+        }
         Request::Remove { model } => {
             slots_of(host, &model)?;
+            refuse_member(host, &model)?;
             set_override(host, &model, Some(Wish::default()));
         }
         Request::Unpin { model } => {
@@ -111,8 +126,19 @@ fn set_override(host: &mut impl Host, model: &Name, wish: Option<Wish>) {
     host.world_mut().change_model(model, |entry| entry.local = wish);
 }
 
+fn refuse_member(host: &impl Host, model: &Name) -> Result<()> {
+    let Some(set) = host.world().set_of(model) else { return Ok(()) };
+    fail!(
+        VersionConflict,
+        "{model} changes only together with the set {set}; `stoker remove {set}` frees its members"
+    )
+}
+
+/// Forgives the rest of its set too.
 fn forgive(host: &mut impl Host, model: &Name, hurry: bool) -> Result<()> {
-    for slot in slots_of(host, model)? {
+    slots_of(host, model)?;
+    let family = host.world().family_of(model);
+    for slot in host.world().slots().into_iter().filter(|slot| family.contains(&slot.model)) {
         let failed: Vec<_> = host.world().view(&slot).failed_engines().map(|engine| engine.id()).collect();
         for id in failed {
             amend(host, &slot, &id, |engine| engine.test = None)?;
@@ -125,6 +151,12 @@ fn forgive(host: &mut impl Host, model: &Name, hurry: bool) -> Result<()> {
 }
 
 fn rebuild(host: &mut impl Host, model: &Name, hurry: bool) -> Result<()> {
+    let members: Vec<_> = host.world().members_of(model).cloned().collect();
+    if !members.is_empty() {
+        // One that came as a plan is no reason to leave the others.
+        let outcomes: Vec<_> = members.iter().map(|member| rebuild(host, member, hurry)).collect();
+        return outcomes.into_iter().reduce(Result::or).unwrap_or(Ok(()));
+    }
     let slots = slots_of(host, model)?;
     let manifest =
         slots.iter().find_map(|slot| host.world().releases.get(&host.world().view(slot).wanted()?));
@@ -139,6 +171,11 @@ fn rebuild(host: &mut impl Host, model: &Name, hurry: bool) -> Result<()> {
         let entry = host.world_mut().entry_mut(&slot);
         entry.forgive();
         (entry.rebuild_from, entry.hurry) = (Some(next), hurry);
+        if let Some(set) = host.world().view(&slot).set_slot() {
+            let entry = host.world_mut().entry_mut(&set);
+            entry.forgive();
+            entry.hurry = hurry;
+        }
     }
     Ok(())
 }
@@ -154,6 +191,10 @@ fn install(host: &mut impl Host, keys: &TrustedKeys, installation: Installation)
         fail!(BadConfig, "no runtime takes {model}; add it to the models of one");
     }
     refuse_reused_version(host, &model, &manifest)?;
+    refuse_member(host, &model)?;
+    refuse_clash_with_a_set(host, &model, &manifest)?;
+    // The set takes the place of what was installed alone.
+    manifest.members.keys().for_each(|member| set_override(host, member, None));
     let mut wish = Wish {
         release: Some(Digest::of(text.as_bytes())),
         version: Some(manifest.version.clone()),
@@ -170,7 +211,31 @@ fn install(host: &mut impl Host, keys: &TrustedKeys, installation: Installation)
     let id = host.accept::<Manifest>(&text)?;
     host.world_mut().releases.insert(id, manifest);
     set_override(host, &model, Some(wish));
+    host.world_mut().bind_members();
     forgive(host, &model, now)
+}
+
+fn refuse_clash_with_a_set(host: &impl Host, name: &Name, manifest: &Manifest) -> Result<()> {
+    let world = host.world();
+    let is_set = |model: &Name| {
+        let mut engines = world.stored_slots.values().flat_map(|stored| &stored.engines);
+        engines.find(|engine| engine.model == *model).map(Engine::is_set)
+    };
+    if is_set(name) == Some(!manifest.is_set()) {
+        fail!(
+            VersionConflict,
+            "a set and a model cannot share the name {name}; choose another, or remove the old one"
+        );
+    }
+    for member in manifest.members.keys() {
+        if is_set(member) == Some(true) {
+            fail!(VersionConflict, "{member} is a set here, and a set cannot hold another");
+        }
+        if world.set_of(member) != Some(name) {
+            refuse_member(host, member)?;
+        }
+    }
+    Ok(())
 }
 
 fn refuse_reused_version(host: &impl Host, model: &Name, manifest: &Manifest) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Takes in what a job did, or why it failed.
 
 use super::{Host, memory};
-use crate::base::{Bytes, Code, Digest, Error, Result, text};
+use crate::base::{Bytes, Code, Digest, Error, Name, Result, text};
 use crate::decide::{Task, retry};
 use crate::fetch::Setback;
 use crate::records::engine::{Outcome, TestRecord};
@@ -28,6 +28,11 @@ pub enum Done {
     Announced {
         engine: String,
         confirmed: bool,
+    },
+    /// Announced, but for the apps that are down.
+    Awaiting {
+        engine: String,
+        down: Vec<Name>,
     },
     /// Announced, to apps that give numbers. `before` is empty if they could not be asked in time.
     Measured {
@@ -112,6 +117,11 @@ fn take_in(host: &mut impl Host, slot: &Slot, done: Done) -> Result<()> {
         Done::Stored(engine, event) => {
             reload_slot(host, slot)?;
             host.world_mut().audited.insert((slot.clone(), engine.id()));
+            // Its files are new, and a set that holds it has the old ones.
+            let sets = host.world().stored_slots.values().flat_map(|stored| &stored.engines);
+            let outdated: Vec<_> =
+                sets.filter(|set| set.holds(&engine)).map(|set| (Slot::of(set), set.id())).collect();
+            host.world_mut().audited.retain(|audited| !outdated.contains(audited));
             let mut detail = format!("{} for {}", Bytes(engine.size), engine.class.name());
             let build = engine.build.iter().filter(|_| event == HistoryEvent::Built);
             detail.extend(build.map(|build| format!(" in {:.1} s", build.seconds)));
@@ -140,6 +150,7 @@ fn take_in(host: &mut impl Host, slot: &Slot, done: Done) -> Result<()> {
             note_announcement(host, slot, engine, Ok(confirmed));
             host.world_mut().entry_mut(slot).measurement = None;
         }
+        Done::Awaiting { engine, down } => await_apps(host, slot, engine, down),
         Done::Measured { engine, confirmed, latest, before } => {
             let (view, since) = (host.world().view(slot), host.now().moment);
             let measurement = view.stored.get(&engine).map(|&Engine { release, .. }| {
@@ -163,8 +174,43 @@ fn note_announcement(host: &mut impl Host, slot: &Slot, engine: String, confirme
     let apps = host.world().view(slot).app_labels();
     let entry = host.world_mut().entry_mut(slot);
     entry.on_trial.take_if(|on_trial| *on_trial == engine);
-    entry.announced =
-        Some(Announcement { engine, apps, confirmed: confirmed == Ok(true), error: confirmed.err() });
+    entry.untried.retain(|untried| *untried != engine);
+    entry.down_before.clear();
+    let (awaited, started) = Default::default();
+    entry.announced = Some(Announcement {
+        engine,
+        apps,
+        confirmed: confirmed == Ok(true),
+        error: confirmed.err(),
+        awaited,
+        started,
+    });
+}
+
+/// The engine's trial goes on when one of the apps that are `down` starts.
+fn await_apps(host: &mut impl Host, slot: &Slot, engine: String, down: Vec<Name>) {
+    record_about(
+        host,
+        slot,
+        &engine,
+        HistoryEvent::Reloaded,
+        format!("not running: {}", text::join(&down, ", ")),
+    );
+    let is_on_trial = host.world().view(slot).replaced().is_some();
+    note_announcement(host, slot, engine.clone(), Ok(false));
+    let entry = host.world_mut().entry_mut(slot);
+    entry.untried.extend(is_on_trial.then_some(engine));
+    entry.announced.iter_mut().for_each(|told| told.awaited.clone_from(&down));
+}
+
+/// Takes in which of the awaited apps are still `down`.
+pub fn apps_looked_for(host: &mut impl Host, slot: &Slot, down: &[Name]) {
+    // Changing nothing spares a decision.
+    if host.world().view(slot).awaited_apps().iter().any(|app| !down.contains(app))
+        && let Some(told) = &mut host.world_mut().entry_mut(slot).announced
+    {
+        told.started.extend(told.awaited.extract_if(.., |app| !down.contains(app)));
+    }
 }
 
 pub(super) fn task_failed(
@@ -212,7 +258,7 @@ fn blame_engine(host: &mut impl Host, slot: &Slot, task: &Task, error: Error) ->
             true
         }
         Task::Announce { engine } => {
-            let on_trial = view.entry.on_trial.as_ref() == Some(engine) && view.fallback().is_some();
+            let on_trial = view.stored.current.as_ref() == Some(engine) && view.replaced().is_some();
             if let Some(rejected) = view.stored.get(engine).cloned().filter(|_| on_trial) {
                 let error =
                     error!(NotConfirmed, "{error}; it was rolled back, and stays out until `stoker retry`");

@@ -19,10 +19,17 @@ pub fn decide_again(host: &mut impl Host, in_scope: impl Fn(&Slot) -> bool, befo
     }
     // What the fleet's documents come to depends on what is live, and on local overrides.
     host.adopt_wishes();
+    host.world_mut().bind_members();
     let now = host.now().moment;
     let (mut steps, mut settled_some) = (Steps::new(), false);
-    for slot in host.world().slots().into_iter().filter(in_scope) {
-        let step = host.world().view(&slot).decide();
+    let mut slots = host.world().slots();
+    slots.retain(|slot| {
+        let of_relative = |model| in_scope(&Slot { model, runtime: slot.runtime.clone() });
+        in_scope(slot) || host.world().family_of(&slot.model).into_iter().any(of_relative)
+    });
+    for slot in slots {
+        let view = host.world().view(&slot);
+        let (step, is_member) = (view.decide(), view.set_slot().is_some());
         let is_new = before.get(&slot) != Some(&step);
         let entry = host.world_mut().entry_mut(&slot);
         match &step {
@@ -31,6 +38,7 @@ pub fn decide_again(host: &mut impl Host, in_scope: impl Fn(&Slot) -> bool, befo
             Step::Failed(_) | Step::Staged | Step::AwaitPlan(_) => {
                 (entry.hurry, entry.waiting_since) = (false, None)
             }
+            Step::AwaitSet if is_member => (entry.hurry, entry.waiting_since) = (false, None),
             _ => {}
         }
         // Cleaning up on a full disk would cost the engines to go back to, and for no download.
@@ -66,7 +74,7 @@ pub fn start(
         _ => host.world_mut().entry_mut(slot).attempts.entry(key.clone()).or_default().begin(task, progress),
     };
     let needs_job = counted.and(stopping).and_then(|()| match task {
-        Task::Switch { .. } | Task::Revert { .. } | Task::Remove => {
+        Task::Switch { .. } | Task::Revert { .. } | Task::Follow { .. } | Task::Remove => {
             switching::change_link(host, slot, task, &key).map(|()| false)
         }
         Task::Audit { .. } => Ok(true),

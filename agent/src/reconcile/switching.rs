@@ -11,6 +11,7 @@ pub(super) fn change_link(host: &mut impl Host, slot: &Slot, task: &Task, key: &
     match task {
         Task::Switch { engine } => switch(host, slot, engine)?,
         Task::Revert { .. } => revert(host, slot)?,
+        Task::Follow { engine } => follow_set(host, slot, engine)?,
         _ => return remove(host, slot),
     }
     task_succeeded(host, slot, task, key);
@@ -28,8 +29,11 @@ fn switch(host: &mut impl Host, slot: &Slot, id: &str) -> Result<()> {
     let view = host.world().view(slot);
     let Some(engine) = view.stored.get(id).cloned() else { return Ok(()) };
     let has_apps = !view.apps().is_empty();
+    let baseline =
+        view.baseline_of(engine.members.keys()).filter(|_| view.stored.live().is_none()).map(Engine::id);
     // The trial is on disk before the switch, so that a power cut cannot skip it.
     let entry = host.world_mut().entry_mut(slot);
+    baseline.into_iter().for_each(|baseline| entry.append_to_lineage(baseline));
     entry.append_to_lineage(id.into());
     entry.on_trial = has_apps.then(|| id.into());
     let told = entry.announced.take();
@@ -47,6 +51,29 @@ fn switch(host: &mut impl Host, slot: &Slot, id: &str) -> Result<()> {
         HistoryEvent::Activated,
         format!("{} ({detail})", engine.id()),
     );
+    Ok(())
+}
+
+/// The set's link is the record of this, so a full disk does not stop it.
+fn follow_set(host: &mut impl Host, slot: &Slot, id: &str) -> Result<()> {
+    let view = host.world().view(slot);
+    let (Some(engine), Some(set)) = (view.stored.get(id).cloned(), view.set_slot()) else { return Ok(()) };
+    let has_moved = view.stored.current.as_deref() != Some(id);
+    host.activate(&engine)?;
+    let entry = host.world_mut().entry_mut(slot);
+    if !entry.lineage.contains(&engine.id()) {
+        entry.append_to_lineage(engine.id());
+    }
+    (entry.on_trial, entry.announced) = (None, None);
+    follow_link(host, slot)?;
+    if has_moved {
+        host.record(
+            Some(slot),
+            Some(&engine.version),
+            HistoryEvent::Activated,
+            format!("{id}, with the set {}", set.model),
+        );
+    }
     Ok(())
 }
 

@@ -56,6 +56,19 @@ pub struct Engine {
     pub test: Option<TestRecord>,
     /// The plan no longer has its hash.
     pub damaged: bool,
+    /// Only a set has any. It has no plan, and its `sha256` is that of this list.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub members: BTreeMap<Name, MemberEngine>,
+}
+
+/// The engine that a set has of one member.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MemberEngine {
+    /// Its id in the member's own slot.
+    pub engine: String,
+    pub version: Name,
+    pub release: Digest,
+    pub sha256: Digest,
 }
 
 /// The model and recipe that an engine is built from.
@@ -159,9 +172,10 @@ impl Document for Engine {
     const KIND: &'static str = "engine";
     const FORMAT: u64 = 2;
 
-    /// Format 1 is format 2 with a recipe that needs no feature.
+    /// Format 1 is format 2 without members, and with a recipe that needs no feature.
     fn oldest_format(&self) -> u64 {
-        if self.source.iter().any(|source| source.recipe.needs().next().is_some()) { 2 } else { 1 }
+        let needs_feature = self.source.iter().any(|source| source.recipe.needs().next().is_some());
+        if needs_feature || !self.members.is_empty() { 2 } else { 1 }
     }
 }
 

@@ -13,7 +13,7 @@ keywords!(
     HistoryEvent {
         Desired = "desired", Refused = "refused", Order = "order", Fork = "fork", DuplicateId = "duplicate_id",
         NewKey = "new_key", ConfigReloaded = "config_reloaded", ConfigRefused = "config_refused",
-        SteppedDown = "stepped_down",
+        SteppedDown = "stepped_down", Gathered = "gathered",
         Built = "built", Prebuilt = "prebuilt", Reused = "reused", Tested = "tested", Activated = "activated",
         Reloaded = "reloaded", Serving = "serving", RolledBack = "rolled_back", Restored = "restored",
         LinkedByHand = "linked_by_hand", Removed = "removed", Damaged = "damaged", Failed = "failed",

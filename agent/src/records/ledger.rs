@@ -34,9 +34,19 @@ pub struct ModelEntry {
     pub fleet: Option<Wish>,
     /// The local override, which wins until `unpin`.
     pub local: Option<Wish>,
+    /// While it is in a set, that decides in place of the fleet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub set: Option<Membership>,
     /// The generations up to which the fleet's orders, and this device's own, have been carried out.
     pub obeyed: [u64; 2],
     pub runtimes: BTreeMap<Name, SlotEntry>,
+}
+
+/// The set that a model is in, and what that asks of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Membership {
+    pub name: Name,
+    pub wish: Wish,
 }
 
 /// The release that a model should run, and where to get it.
@@ -76,6 +86,12 @@ pub struct SlotEntry {
     pub lineage: Vec<String>,
     /// The live engine, while a failure to confirm it would roll it back.
     pub on_trial: Option<String>,
+    /// The apps that were down just before the switch to it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub down_before: Vec<Name>,
+    /// The engines of the lineage whose trial still waits for an app to start.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub untried: Vec<String>,
     pub announced: Option<Announcement>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub measurement: Option<Measurement>,
@@ -115,6 +131,12 @@ pub struct Announcement {
     pub apps: Vec<String>,
     pub confirmed: bool,
     pub error: Option<Error>,
+    /// The apps that were down, and hear of it when they start.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub awaited: Vec<Name>,
+    /// Those that have been seen to start, and are to hear of it now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub started: Vec<Name>,
 }
 
 /// An engine that was rolled back, and stays out until someone says to try again.
@@ -173,7 +195,7 @@ impl Wish {
 
 impl ModelEntry {
     pub fn wish(&self) -> Option<&Wish> {
-        self.local.as_ref().or(self.fleet.as_ref())
+        self.local.as_ref().or(self.set.as_ref().map(|set| &set.wish)).or(self.fleet.as_ref())
     }
 
     /// Applies a change of wish. Another release starts every count and deadline afresh.
@@ -242,5 +264,6 @@ impl SlotEntry {
             None => self.lineage = Vec::from_iter(current.cloned()),
         }
         self.on_trial.take_if(|engine| Some(&*engine) != current);
+        self.untried.retain(|engine| self.lineage.contains(engine));
     }
 }

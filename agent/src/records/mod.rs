@@ -4,6 +4,7 @@ pub mod engine;
 mod history;
 pub mod judgement;
 pub mod ledger;
+pub mod members;
 pub mod numbers;
 mod slot;
 

@@ -18,7 +18,8 @@ keywords!(
         Task = "task",
         InputsAlone = "inputs_alone",
         CompactSamples = "compact_samples",
-        Fp32Reference = "fp32_reference";
+        Fp32Reference = "fp32_reference",
+        Set = "set";
         /// From a newer Stoker.
         Other
     }

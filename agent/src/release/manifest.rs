@@ -10,7 +10,7 @@ use crate::model::plan::Header;
 use crate::runtime::{Class, fit::Fit};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub const FILE_SIZE_LIMIT: u64 = 64 << 30;
 /// What Stoker itself puts in an engine's folder.
@@ -34,6 +34,21 @@ pub struct Manifest {
     /// Packing lists `features_used` here. With any, the release is in format 2.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub needs: BTreeSet<Feature>,
+    /// A set has these, and no model or file of its own.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub members: BTreeMap<Name, Member>,
+}
+
+/// One release of a set. Its documents are files of the set, so the set's signature vouches for them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Member {
+    pub version: Name,
+    /// Its `release.json`, whose hash identifies it.
+    pub release: FileRef,
+    pub supplements: Vec<FileRef>,
+    /// All that those documents name.
+    pub files: BTreeSet<FileRef>,
 }
 
 /// A file that needs its name as well as its content.
@@ -93,7 +108,29 @@ impl Prebuilt {
     }
 }
 
+impl Member {
+    pub fn documents(&self) -> impl Iterator<Item = FileRef> {
+        [self.release].into_iter().chain(self.supplements.iter().copied())
+    }
+}
+
 impl Manifest {
+    pub fn is_set(&self) -> bool {
+        !self.members.is_empty()
+    }
+
+    fn check_set(&self) -> Result<()> {
+        if !(self.variants.is_empty() && self.plans.is_empty() && self.common_files().next().is_none()) {
+            fail!(BadDocument, "a set holds its members, and no model or file of its own");
+        }
+        if let Some(model) =
+            self.members.keys().find(|model| **model == self.name || &***model == "engine.json")
+        {
+            fail!(BadArguments, "the set {} cannot have a member called {model}; rename one", self.name);
+        }
+        Ok(())
+    }
+
     pub fn variant_for(&self, class: &Class) -> Option<&Variant> {
         self.variants.iter().find(|variant| variant.when.iter().all(|condition| condition.holds(class)))
     }
@@ -101,7 +138,10 @@ impl Manifest {
     /// What `needs` must list, going by the content.
     pub fn features_used(&self) -> BTreeSet<Feature> {
         let of_recipes = self.variants.iter().flat_map(|variant| variant.recipe.needs());
-        of_recipes.chain(self.samples.iter().flat_map(Sample::needs)).collect()
+        of_recipes
+            .chain(self.samples.iter().flat_map(Sample::needs))
+            .chain(self.is_set().then_some(Feature::Set))
+            .collect()
     }
 
     /// What every device needs, whichever engine it takes.
@@ -111,13 +151,19 @@ impl Manifest {
 
     pub fn files(&self) -> BTreeSet<FileRef> {
         let variants = self.variants.iter().flat_map(Variant::files);
-        self.common_files().chain(variants).chain(self.plans.iter().flat_map(Prebuilt::files)).collect()
+        let members = self.members.values().flat_map(|member| member.documents().chain(member.files.clone()));
+        self.common_files()
+            .chain(variants)
+            .chain(self.plans.iter().flat_map(Prebuilt::files))
+            .chain(members)
+            .collect()
     }
 
     /// The model itself, without the recipe or anything that goes with it.
     pub fn model_files(&self) -> BTreeSet<FileRef> {
         let variants = self.variants.iter().flat_map(Variant::given_files);
-        variants.chain(self.plans.iter().map(|plan| plan.file)).collect()
+        let members = self.members.values().map(|member| member.release);
+        variants.chain(self.plans.iter().map(|plan| plan.file)).chain(members).collect()
     }
 }
 
@@ -136,7 +182,9 @@ impl Document for Manifest {
     }
 
     fn check(&self) -> Result<()> {
-        if self.variants.is_empty() && self.plans.is_empty() {
+        if self.is_set() {
+            self.check_set()?;
+        } else if self.variants.is_empty() && self.plans.is_empty() {
             fail!(BadDocument, "the release holds neither an ONNX model nor a plan");
         }
         // Format 1 could hold a sample without outputs, and such a release stays valid.

@@ -13,13 +13,14 @@ pub(crate) mod patches;
 pub mod recipe;
 mod role;
 pub mod samples;
+pub mod set;
 pub mod shapes;
 mod signature;
 pub mod supplement;
 pub mod support;
 pub mod variant;
 
-pub use manifest::{Manifest, NamedFile, Prebuilt};
+pub use manifest::{Manifest, Member, NamedFile, Prebuilt};
 pub use role::Role;
 pub use supplement::Supplement;
 pub use variant::Variant;

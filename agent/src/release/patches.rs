@@ -41,6 +41,20 @@ impl Document for Patches {
 
 /// A release's files by the part that each plays, which is what pairs them with another release's.
 fn files_by_part(folder: &Folder) -> Result<BTreeMap<String, FileRef>> {
+    let documents = folder.documents()?;
+    let manifest = Manifest::parse(documents.manifest.text.as_bytes())?;
+    let supplements = documents.supplements.iter().map(|signed| Supplement::parse(signed.text.as_bytes()));
+    let mut parts = parts_of(&manifest, &supplements.collect::<Result<Vec<_>>>()?);
+    for (model, member) in &manifest.members {
+        let (own, supplements) = folder.member(member)?;
+        parts.extend(
+            parts_of(&own, &supplements).into_iter().map(|(part, file)| (format!("{model}: {part}"), file)),
+        );
+    }
+    Ok(parts)
+}
+
+fn parts_of(manifest: &Manifest, supplements: &[Supplement]) -> BTreeMap<String, FileRef> {
     let named = |part: &str, files: &[NamedFile]| -> Vec<_> {
         files.iter().map(|named| (format!("{part}/{}", named.path), named.file)).collect()
     };
@@ -48,19 +62,15 @@ fn files_by_part(folder: &Folder) -> Result<BTreeMap<String, FileRef>> {
         let part = format!("plan {}", plan.class.as_ref().map(|class| class.name()).unwrap_or_default());
         [named(&part, &plan.plugins), vec![(part, plan.file)]].concat()
     };
-    let documents = folder.documents()?;
-    let manifest = Manifest::parse(documents.manifest.text.as_bytes())?;
     let mut parts = BTreeMap::from_iter(named("side", &manifest.side_files));
     for variant in &manifest.variants {
         let part = format!("onnx {}", text::join(&variant.when, ","));
         parts.extend([named(&part, &variant.external_data), named(&part, &variant.recipe.plugins)].concat());
         parts.insert(part, variant.onnx);
     }
-    for signed in &documents.supplements {
-        parts.extend(Supplement::parse(signed.text.as_bytes())?.plan.iter().flat_map(plan));
-    }
-    parts.extend(manifest.plans.iter().flat_map(plan));
-    Ok(parts)
+    let added = supplements.iter().filter_map(|supplement| supplement.plan.as_ref());
+    parts.extend(added.chain(&manifest.plans).flat_map(plan));
+    parts
 }
 
 impl Patches {

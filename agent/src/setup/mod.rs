@@ -1,5 +1,7 @@
 //! Joins a fleet: copies keys and credentials beside the config, and writes one drop-in.
 
+pub(crate) mod advice;
+pub(crate) mod app;
 mod drop_in;
 mod flags;
 

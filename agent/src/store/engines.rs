@@ -21,9 +21,8 @@ pub struct PlanStamp(u64, u64, SystemTime);
 fn files_of(engine: &Engine, side_files: &[NamedFile]) -> impl Iterator<Item = (FileRef, PathBuf)> {
     let below =
         |folder: &'static str| move |named: &NamedFile| (named.file, Path::new(folder).join(&named.path));
-    let plan = (engine.plan(), PLAN.into());
-    [plan]
-        .into_iter()
+    let plan = (!engine.is_set()).then(|| (engine.plan(), PLAN.into()));
+    plan.into_iter()
         .chain(side_files.iter().map(below("")))
         .chain(engine.plugins.iter().map(below("plugins")))
 }
@@ -148,10 +147,17 @@ impl Store {
 
     /// Whether the plan's size or time shows that it was written to. Costs the same for any size.
     pub fn looks_touched(&self, engine: &Engine) -> bool {
-        let stat = |name: &str| self.engine_folder(engine).join(name).metadata().ok();
-        stat(PLAN).zip(stat(RECORD)).is_none_or(|(plan, record)| {
-            plan.len() != engine.size || plan.modified().ok() > record.modified().ok()
-        })
+        let is_touched = |folder: PathBuf, size: Option<u64>| {
+            let stat = |name: &str| folder.join(name).metadata().ok();
+            stat(PLAN).zip(stat(RECORD)).is_none_or(|(plan, record)| {
+                size.is_some_and(|size| plan.len() != size) || plan.modified().ok() > record.modified().ok()
+            })
+        };
+        let folder = self.engine_folder(engine);
+        match engine.is_set() {
+            true => engine.members.keys().any(|model| is_touched(folder.join(model), None)),
+            false => is_touched(folder, Some(engine.size)),
+        }
     }
 
     /// Changes when the plan that apps open is written to or replaced; `None` if they would find none.
@@ -161,7 +167,12 @@ impl Store {
     }
 
     pub fn is_intact(&self, engine: &Engine) -> bool {
+        let plan_of = |model: &Name| FileRef::of_file(&self.engine_folder(engine).join(model).join(PLAN));
         self.audit(engine, &[])
+            && engine
+                .members
+                .iter()
+                .all(|(model, member)| plan_of(model).is_ok_and(|it| it.sha256 == member.sha256))
     }
 
     /// Whether every file of the engine still has its hash.

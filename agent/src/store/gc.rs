@@ -28,7 +28,11 @@ pub struct Collected {
 }
 
 fn wished(world: &World) -> impl Iterator<Item = &Wish> {
-    world.ledger.models.values().flat_map(|model| model.local.iter().chain(&model.fleet))
+    world
+        .ledger
+        .models
+        .values()
+        .flat_map(|model| model.local.iter().chain(&model.fleet).chain(model.set.iter().map(|set| &set.wish)))
 }
 
 /// Engines that may go, oldest first, and whether each is beyond the number that is kept anyway.
@@ -65,6 +69,20 @@ pub fn spare_engines(world: &World) -> Vec<(Engine, bool)> {
         ranked.reverse();
         spare.append(&mut ranked);
     }
+    keep_members_of_sets(world, spare)
+}
+
+/// An engine outlasts every set that holds it.
+fn keep_members_of_sets(world: &World, mut spare: Vec<(Engine, bool)>) -> Vec<(Engine, bool)> {
+    for set in world.stored_slots.values().flat_map(|stored| &stored.engines).filter(|engine| engine.is_set())
+    {
+        match spare.iter().find(|(engine, _)| engine == set) {
+            None => spare.retain(|(engine, _)| !set.holds(engine)),
+            Some((_, false)) => spare.iter_mut().for_each(|(engine, surplus)| *surplus &= !set.holds(engine)),
+            Some((_, true)) => {}
+        }
+    }
+    spare.sort_by_key(|(engine, _)| !engine.is_set());
     spare
 }
 

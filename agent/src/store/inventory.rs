@@ -65,6 +65,8 @@ pub fn engines<'a>(
     stored_slots
         .into_iter()
         .flat_map(|stored| stored.engines.iter().map(|engine| (engine, stored.current == Some(engine.id()))))
+        // A set has no plan of its own.
+        .filter(|(engine, _)| !engine.is_set())
 }
 
 impl From<rusqlite::Error> for Error {

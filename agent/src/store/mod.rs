@@ -6,6 +6,7 @@ pub mod gc;
 pub mod inventory;
 mod ledger_file;
 mod ownership;
+mod sets;
 pub mod timings;
 
 pub use blobs::Blobs;

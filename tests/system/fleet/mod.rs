@@ -20,6 +20,7 @@ mod protocol;
 mod refusals;
 mod rollouts;
 mod schema;
+mod sets;
 mod steering;
 mod trust;
 mod versions;

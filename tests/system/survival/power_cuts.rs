@@ -111,8 +111,8 @@ fn recover(story: &Story, stage: &Stage, crash: &Crash) {
     story.assert_ended_well(stage);
 }
 
-fn cut_the_power(recoveries_per_story: usize) {
-    each_story(STORIES.into_iter().chain([&ROLLBACK_ON_A_FULL_DISK]), |story| {
+fn cut_the_power(stories: impl IntoIterator<Item = &'static Story>, recoveries_per_story: usize) {
+    each_story(stories, |story| {
         let (stage, start, calls) = record(story);
         let crashes = crashes(story, &start, &calls, |_| false);
         for crash in crashes.iter().filter(|crash| crash.novelty == Novelty::AtBoot) {
@@ -129,13 +129,24 @@ fn cut_the_power(recoveries_per_story: usize) {
 
 #[test]
 fn a_power_cut_leaves_a_whole_engine_and_the_device_converges() {
-    cut_the_power(3);
+    cut_the_power(STORIES.into_iter().chain([&ROLLBACK_ON_A_FULL_DISK]), 3);
+}
+
+#[test]
+fn a_power_cut_leaves_a_whole_set() {
+    cut_the_power([&FAILED_SET], 2);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn from_every_crash_state_of_a_set() {
+    cut_the_power([&FIRST_SET, &FAILED_SET], usize::MAX);
 }
 
 #[test]
 #[ignore = "takes minutes"]
 fn from_every_crash_state() {
-    cut_the_power(usize::MAX);
+    cut_the_power(STORIES.into_iter().chain([&ROLLBACK_ON_A_FULL_DISK]), usize::MAX);
 }
 
 #[test]

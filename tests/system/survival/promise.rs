@@ -24,9 +24,24 @@ fn entries(folder: &Path) -> Vec<PathBuf> {
 
 /// The version that an app would get, or `NOTHING`; an error unless it is whole and tested.
 pub fn live_version(device: &Device) -> Result<String, String> {
-    let link = device.path("state/models/det/default/current");
+    version_behind(&device.path("state/models/det/default/current"), "")
+}
+
+/// As `live_version`, for the set `pair`; an error too if its members are of different versions.
+pub fn set_version(device: &Device) -> Result<String, String> {
+    let link = device.path("state/models/pair/default/current");
+    let before = link.read_link().ok();
+    let [det, seg] = ["det", "seg"].map(|member| version_behind(&link, member));
+    match det == seg {
+        true => det,
+        false if link.read_link().ok() != before => set_version(device),
+        false => Err(format!("the set holds {det:?} and {seg:?}")),
+    }
+}
+
+fn version_behind(link: &Path, member: &str) -> Result<String, String> {
     let Ok(engine) = link.read_link() else { return Ok(NOTHING.into()) };
-    let folder = link.with_file_name(&engine);
+    let folder = link.with_file_name(&engine).join(member);
     let record = json_in(&folder.join("engine.json"));
     let version = record["version"].as_str().unwrap_or_default();
     let passed = if record["class"]["gpu"].is_null() { "unverified" } else { "smoke" };
@@ -45,7 +60,7 @@ pub fn live_version(device: &Device) -> Result<String, String> {
     if link.read_link().is_ok_and(|now| now == engine) {
         Err(format!("the live engine {} {fault}", engine.display()))
     } else {
-        live_version(device)
+        version_behind(link, member)
     }
 }
 
@@ -81,6 +96,11 @@ pub fn assert_in_order(device: &Device) {
     }
     let live = device.path("state/models/det/default/current").read_link().ok();
     assert!(triton_engine(device).unwrap().is_none_or(|engine| Some(engine.into()) == live));
+    let in_set = set_version(device).unwrap();
+    for member in ["det", "seg"].iter().filter(|_| in_set != NOTHING) {
+        let own = version_behind(&device.path(&format!("state/models/{member}/default/current")), "");
+        assert_eq!(own.as_ref(), Ok(&in_set), "{member} has not followed its set");
+    }
     assert_inventory_agrees(device);
 }
 
@@ -101,7 +121,7 @@ pub fn assert_inventory_agrees(device: &Device) {
         entries(&device.path("state/models/det/default")).into_iter().map(name).collect();
     shelved.retain(|name| name != "current" && !name.starts_with(".stoker-tmp"));
     shelved.sort();
-    assert_eq!(column("SELECT engine FROM engines ORDER BY engine"), shelved);
+    assert_eq!(column("SELECT engine FROM engines WHERE model = 'det' ORDER BY engine"), shelved);
     let live = device.path("state/models/det/default/current").read_link().ok().map(name);
-    assert_eq!(column("SELECT engine FROM engines WHERE active"), Vec::from_iter(live));
+    assert_eq!(column("SELECT engine FROM engines WHERE model = 'det' AND active"), Vec::from_iter(live));
 }

@@ -49,6 +49,21 @@ impl Stage {
         self.operator.roll_out(version, &self.host, "");
     }
 
+    /// `det` and `seg` in one version, as the set `pair`.
+    pub fn roll_out_set(&self, version: u8) {
+        self.operator.write("labels.txt", labels(&version.to_string()));
+        let signed = format!("--version {version} --key ops.key");
+        for (member, weight) in [("det", version), ("seg", 100 + version)] {
+            self.operator.write("model.onnx", Onnx::new(weight).bytes());
+            let create = format!("release create model.onnx --name {member} --side-file labels.txt");
+            self.operator.run(&format!("{create} {signed} --out {member}-{version}"));
+        }
+        self.operator.run(&format!(
+            "release together det-{version} seg-{version} --name pair {signed} --out www/{version}"
+        ));
+        self.operator.roll_out(version, &self.host, "");
+    }
+
     /// Versions 1 to `last` have been live, and no daemon runs.
     pub fn serve_up_to(&self, last: u8) {
         let daemon = self.start();

@@ -14,6 +14,8 @@ pub enum Vow {
     /// The order is carried out.
     Obeys,
     Live(&'static str),
+    /// The members' own paths may lag behind this.
+    SetLive(&'static str),
 }
 
 pub struct Story {
@@ -126,6 +128,35 @@ pub const DAMAGED_DATABASE: Story = Story {
     vows: &[("is damaged", Vow::Remembers)],
 };
 
+pub const FIRST_SET: Story = Story {
+    name: "a first set",
+    prepare: |stage| {
+        stage.serve_up_to(1);
+        stage.roll_out_set(2);
+    },
+    orders: &[],
+    may_be_live: &["1", "2"],
+    ends: || vec![json!({"generation": 2, "version": "2", "state": "serving", "set": "pair"})],
+    vows: &[
+        ("generation 2 for the fleet", Vow::Remembers),
+        ("pair on default: activated: 2-", Vow::SetLive("2")),
+    ],
+};
+
+pub const FAILED_SET: Story = Story {
+    name: "a set that the app does not confirm",
+    prepare: |stage| {
+        let daemon = stage.start();
+        stage.roll_out_set(1);
+        stage.settle(&[json!({"version": "1", "state": "serving"})], || ());
+        daemon.terminate();
+        stage.device.write("refuse-2", "");
+        stage.roll_out_set(2);
+    },
+    vows: &[("generation 2 for the fleet", Vow::Remembers), ("rolled_back: from", Vow::SetLive("1"))],
+    ..FAILED_TRIAL
+};
+
 /// Those that begin on a sound disk.
 pub const STORIES: [&Story; 7] =
     [&FIRST_ROLLOUT, &UPDATE, &FAILED_TRIAL, &TRITON, &ROLLBACK, &REMOVAL, &DAMAGED_DATABASE];
@@ -158,6 +189,10 @@ impl Story {
         let is_vowed = |vow: &Vow| !matches!(vow, Vow::Live(vowed) if *vowed != live);
         if !self.may_be_live.contains(&&*live) || !vows.iter().all(is_vowed) {
             return Err(format!("{live} is live"));
+        }
+        let set = promise::set_version(&stage.device)?;
+        if vows.iter().any(|vow| matches!(vow, Vow::SetLive(vowed) if *vowed != set)) {
+            return Err(format!("the set {set} is live"));
         }
         promise::triton_engine(&stage.device).map(drop)
     }

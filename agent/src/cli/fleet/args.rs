@@ -212,8 +212,18 @@ pub struct Rollback {
 
 #[derive(Args)]
 pub struct Rollout {
-    /// A folder from `stoker release create`
-    pub release: PathBuf,
+    /// A folder from `stoker release create`, or several with --together
+    #[arg(required = true, value_name = "RELEASE")]
+    pub releases: Vec<PathBuf>,
+    /// Roll the releases out as one set of this name, whose models switch together
+    #[arg(long, value_name = "NAME", help_heading = "Sets")]
+    pub together: Option<Name>,
+    /// The set's version [default: made from the members]
+    #[arg(long, requires = "together", help_heading = "Sets")]
+    pub version: Option<Name>,
+    /// The set's folder, which is what --url serves [default: NAME-VERSION beside the first release]
+    #[arg(long, value_name = "DIR", requires = "together", help_heading = "Sets")]
+    pub out: Option<PathBuf>,
     /// The operator's secret key
     #[arg(long, value_name = "FILE", env = "STOKER_KEY", required_unless_present = "dry_run")]
     pub key: Option<PathBuf>,

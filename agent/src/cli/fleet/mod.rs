@@ -10,6 +10,7 @@ mod questions;
 mod rollout;
 mod status;
 mod steering;
+mod together;
 mod trust;
 
 use super::{Context, Output, operator::signing_key};

@@ -14,18 +14,21 @@ use crate::release::folder::Folder;
 use std::time::Instant;
 
 pub fn rollout(context: &Context, args: args::Rollout) -> Result<Output> {
+    args.options.check()?;
+    let signs = !args.dry_run || args.together.is_some();
+    // A mistyped folder is refused before the key's password is asked for.
+    args.releases.iter().try_for_each(|path| Folder::open(path).map(drop))?;
+    let key = args.key.as_deref().filter(|_| signs).map(signing_key).transpose()?;
+    let (folder, _scratch) = super::together::folder(&context.config, &args, key.as_ref())?;
     let (config, mut options) = (&*context.config, args.options);
-    options.check()?;
     options.select = args.select.to_selector()?;
     if let Some(device) = &args.device {
         (options.select, options.no_builders) = (Selector::of_ids([device.clone()]), true);
     }
-    let folder = Folder::open(&args.release)?;
-    let Some(key) = args.key.filter(|_| !args.dry_run) else {
+    let Some(key) = key.filter(|_| !args.dry_run) else {
         let dry_run = DryRun::of(config, folder, &options, args.device.as_ref())?;
         return Ok(Output::new(&dry_run, describe_dry_run(&dry_run))?.failing(dry_run.error));
     };
-    let key = signing_key(&key)?;
     let editor = Editor::open(config, &key)?;
     let release = Release::read(folder, &editor.keys)?;
     let (mut display, started) = (Display::new(context), Instant::now());

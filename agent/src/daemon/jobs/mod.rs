@@ -1,29 +1,28 @@
 //! The slow part of each task. A job owns a copy of what it needs, and runs on its own thread.
 
+mod apps;
 mod build;
 mod place;
 mod reference;
+mod set;
 mod test;
 mod timings;
 
-use crate::apps::{announce::Announcer, layout};
+use crate::apps::layout;
 use crate::base::control::Control;
 use crate::base::document::Document;
 use crate::base::{Digest, FileRef, Result, Span, durable::scratch};
 use crate::builder::work_folder::WorkFolder;
-use crate::config::{Config, Proof};
+use crate::config::Config;
 use crate::decide::{Plan, Task, View};
 use crate::fetch::{Fetcher, Setback};
 use crate::reconcile::{Assignment, open_document, outcomes::Done};
-use crate::records::{Engine, HistoryEvent, numbers::Numbers};
+use crate::records::{Engine, HistoryEvent};
 use crate::release::folder;
 use crate::release::keys::{Signed, TrustedKeys};
 use crate::runtime::memory::Savings;
 use crate::store::Store;
 use std::sync::Arc;
-
-/// An app that is slow to give its numbers must not hold up its own reload.
-const NUMBERS_WITHIN: Span = Span::seconds(5);
 
 /// One task's work, with all that it needs.
 pub(super) struct Job {
@@ -56,7 +55,7 @@ impl Job {
             fetcher,
             keys,
             control,
-            replaced: view.entry.on_trial.as_ref().and(view.fallback()).cloned(),
+            replaced: view.replaced().cloned(),
             may_disturb: view.may_disturb(&super::load::now(view.world)),
             spare_memory,
             savings: view.savings(task),
@@ -65,6 +64,16 @@ impl Job {
 
     pub fn run(&self, task: &Task) -> Result<Done, Setback> {
         Ok(match task {
+            Task::FetchRelease { release }
+                if let Some((set, file)) = self.assignment.document_in_set(*release) =>
+            {
+                Done::Release(*release, self.member_document(set, file)?)
+            }
+            Task::FetchSupplement { id, .. }
+                if let Some((set, file)) = self.assignment.document_in_set(*id) =>
+            {
+                Done::Supplement(*id, self.member_document(set, file)?)
+            }
             Task::FetchRelease { release } => {
                 let open = |signed: &Signed| open_document(&self.keys, signed, *release);
                 Done::Release(*release, self.document(*release, folder::MANIFEST, open)?)
@@ -84,13 +93,16 @@ impl Job {
             Task::Place { release, plan: Plan::Prebuilt(plan) } => {
                 Done::Stored(self.place(*release, plan)?.into(), HistoryEvent::Prebuilt)
             }
+            Task::Place { release, plan: Plan::Set(members) } => {
+                Done::Stored(self.place_set(*release, members)?.into(), HistoryEvent::Gathered)
+            }
             Task::Place { release, .. } => {
                 Done::Stored(self.place_twin(*release)?.into(), HistoryEvent::Reused)
             }
             Task::Test { engine } => Done::Tested { engine: engine.clone(), test: self.test()? },
             Task::Audit { engine } => Done::Audited { engine: engine.clone(), intact: self.audit()? },
             Task::Announce { .. } => self.announce()?,
-            Task::Switch { .. } | Task::Revert { .. } | Task::Remove => {
+            Task::Switch { .. } | Task::Revert { .. } | Task::Follow { .. } | Task::Remove => {
                 return Err(error!(BadArguments, "only the main loop switches").into());
             }
         })
@@ -109,7 +121,7 @@ impl Job {
     }
 
     fn fetch(&self, release: Digest, files: &[FileRef]) -> Result<(), Setback> {
-        let sources = &self.assignment.sources;
+        let (sources, release) = (&self.assignment.sources, self.assignment.carrier(release));
         if self.assignment.has_engines() {
             self.fetcher.patch(sources, release, files, &self.keys, &self.control)?;
         }
@@ -118,42 +130,15 @@ impl Job {
 
     fn audit(&self) -> Result<bool> {
         let engine = self.assignment.engine()?;
+        if engine.is_set() {
+            return self.mend_set(engine).map(|()| true);
+        }
         let intact =
             self.store.audit(engine, self.assignment.manifest().map_or(&[], |manifest| &manifest.side_files));
         if intact {
             layout::repair(engine, &self.store.engine_folder(engine))?;
         }
         Ok(intact)
-    }
-
-    /// Only an answer that names the old engine is known to be about it.
-    fn numbers_before(&self) -> Option<Numbers> {
-        let (engine, slot) = (self.replaced.as_ref()?, &self.assignment.slot);
-        let apps = self.config.apps_using(&slot.model, &slot.runtime);
-        let can_tell = apps.iter().all(|(_, app)| app.confirm.proof != Proof::Success);
-        let (folder, patience) =
-            (self.store.engine_folder(engine), self.config.limits.hook_time.min(NUMBERS_WITHIN));
-        can_tell.then(|| Announcer::of(engine, folder, patience, &self.control).measure(&apps))?
-    }
-
-    fn announce(&self) -> Result<Done> {
-        let before = self.numbers_before().unwrap_or_default();
-        let engine = self.assignment.engine()?;
-        let announcer = Announcer {
-            engine,
-            folder: self.store.engine_folder(engine),
-            side_files: self.assignment.manifest().map_or(&[], |manifest| &manifest.side_files),
-            hook_time: self.config.limits.hook_time,
-            on_trial: self.replaced.is_some(),
-            control: &self.control,
-        };
-        let apps = self.config.apps_using(&self.assignment.slot.model, &self.assignment.slot.runtime);
-        let done = announcer.announce(&apps).map(|confirmed| match announcer.measure(&apps) {
-            Some(latest) => Done::Measured { engine: engine.id(), confirmed, latest, before },
-            None => Done::Announced { engine: engine.id(), confirmed },
-        });
-        // A hook that was cut short says nothing about the engine.
-        self.control.check().and(done)
     }
 
     /// Runs `work` in a fresh work folder, and keeps its log whatever comes of it.

@@ -1,7 +1,6 @@
 //! Stores a plan as an engine, with its record and all that switches with it.
 
 use super::Job;
-use crate::apps::layout;
 use crate::base::{Digest, Result};
 use crate::model::plan::PlanFile;
 use crate::records::Engine;
@@ -16,10 +15,7 @@ impl Job {
         contents(side_files)
             .chain(contents(&engine.plugins))
             .try_for_each(|file| self.store.blobs.verify(&file).map(drop))?;
-        let apps = self.config.apps_using(&self.assignment.slot.model, &self.assignment.slot.runtime);
-        self.store.add_engine(&engine, side_files, |folder| {
-            apps.iter().try_for_each(|(_, app)| layout::arrange(app.layout, &engine, folder))
-        })?;
+        self.store.add_engine(&engine, side_files, |folder| self.arrange(&engine, folder))?;
         Ok(engine)
     }
 

@@ -1,10 +1,12 @@
 //! Starts the jobs that were decided, as far as the board, the lanes and the apps allow.
 
+mod awaited_apps;
 mod running;
 mod stopped_apps;
 
 use super::event::{self, Event, Events};
 use super::status::describe::{Activity, describe};
+use super::status::sets::relate;
 use super::{jobs::Job, probing::Probing, state::Concern, state::DeviceState};
 use crate::base::{Name, clock, lock};
 use crate::decide::gate::{Admission, Now};
@@ -12,6 +14,7 @@ use crate::decide::{Step, Task, World, readings::Readings, schedule};
 use crate::protocol::{command::Request, status::ModelStatus};
 use crate::reconcile::{self, Host};
 use crate::{config::Config, idle::monitor::Monitor, records::Slot, store::gc::Goal};
+use awaited_apps::AwaitedApps;
 use running::Running;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -31,6 +34,7 @@ pub(super) struct Scheduler {
     /// Exists only while something waits for a GPU or runs on one.
     monitor: Option<Monitor>,
     apps: StoppedApps,
+    awaited: AwaitedApps,
     /// A reload waits until the stopped apps run again.
     is_starting_apps: bool,
 }
@@ -41,9 +45,9 @@ fn briefly(reason: &str) -> Option<Activity> {
 
 impl Scheduler {
     pub fn new(events: Events, has_every_model: bool) -> Self {
-        let (steps, waits, running, monitor, is_starting_apps) = Default::default();
+        let (steps, waits, running, monitor, awaited, is_starting_apps) = Default::default();
         let (scope, apps) = ((!has_every_model).then(BTreeSet::new), StoppedApps::new(events.clone()));
-        Self { events, scope, steps, waits, running, monitor, apps, is_starting_apps }
+        Self { events, scope, steps, waits, running, monitor, apps, awaited, is_starting_apps }
     }
 
     pub fn attend_to(&mut self, request: &Request) {
@@ -56,7 +60,7 @@ impl Scheduler {
     }
 
     pub fn runs_a_hook(&self) -> bool {
-        self.apps.is_busy()
+        self.apps.is_busy() || self.awaited.is_busy()
     }
 
     pub fn apps(&mut self) -> &mut StoppedApps {
@@ -110,8 +114,9 @@ impl Scheduler {
         paces
             .chain(self.monitor.as_ref().map(|_| 100))
             .chain(is_waiting.then_some(250))
-            .min()
             .map(Duration::from_millis)
+            .chain(self.awaited.next_look_in())
+            .min()
     }
 
     pub fn models(&self, state: &DeviceState) -> Vec<ModelStatus> {
@@ -123,7 +128,7 @@ impl Scheduler {
             let step = self.steps.get(&slot).cloned().unwrap_or_else(|| view.decide());
             describe(&view, &step, activity.unwrap_or(Activity::Unattended), &now)
         };
-        state.world().slots().into_iter().map(describe).collect()
+        relate(state.world(), state.world().slots().into_iter().map(describe).collect())
     }
 
     /// Returns whether anything was decided anew.
@@ -135,6 +140,7 @@ impl Scheduler {
                 has_decided = true;
             }
             self.start_what_may_start(state, probing);
+            self.awaited.look(state, self.steps.keys());
             if !state.is_stale() {
                 return has_decided;
             }
@@ -180,6 +186,9 @@ impl Scheduler {
             };
             self.waits.extend(wait.map(|wait| (slot, wait)));
         }
+        let is_brief =
+            |slot: &Slot| matches!(self.waits.get(slot), Some(Activity::Waiting { brief: true, .. }));
+        self.awaited.forget_roll_calls_but(is_brief);
         // What is decided next may need the same apps stopped.
         if !state.is_stale() {
             self.apps.keep_stopped(state, &stopped);
@@ -254,8 +263,14 @@ impl Scheduler {
         task: Task,
         stop_apps: Vec<Name>,
     ) -> Option<Activity> {
+        if matches!(task, Task::Switch { .. }) && self.apps.outcome(&stop_apps).is_some() {
+            let Some(down) = self.awaited.down_before_switch(state, slot) else {
+                return briefly("looking whether the app runs");
+            };
+            state.world_mut().entry_mut(slot).down_before = down;
+        }
         let view = state.world().view(slot);
-        let listeners = if matches!(task, Task::Announce { .. }) { view.apps() } else { Vec::new() };
+        let listeners = if matches!(task, Task::Announce { .. }) { view.listeners() } else { Vec::new() };
         let down = listeners.into_iter().find(|(app, _)| view.world.ledger.stopped_apps.contains_key(*app));
         let stopping = match (down.map(|(app, _)| app), self.apps.outcome(&stop_apps)) {
             (Some(app), _) if self.apps.failed_starts(app) < STARTS_BEFORE_FAILING => {

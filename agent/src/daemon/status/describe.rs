@@ -22,18 +22,28 @@ const UNATTENDED: &str = "no daemon is running; start the service, or run `stoke
 
 /// What the apps were told of the live engine.
 fn announcement<'a>(view: &View<'a>) -> Option<&'a Announcement> {
+    if let Some(set) = view.set_slot().filter(|_| view.followed().is_some()) {
+        let entry = view.world.ledger.models.get(&set.model)?.runtimes.get(&set.runtime)?;
+        return announcement(&view.world.view(&set)).and(entry.announced.as_ref());
+    }
     let is_current = |told: &&Announcement| view.stored.current.as_ref() == Some(&told.engine);
-    view.entry.announced.as_ref().filter(is_current).filter(|_| !view.apps().is_empty())
+    view.entry.announced.as_ref().filter(is_current).filter(|_| !view.listeners().is_empty())
 }
 
 fn at_rest(view: &View) -> (State, String) {
     let Some(live) = view.stored.live() else { return (State::Removed, "removed".into()) };
     let (state, standing) = match announcement(view) {
-        Some(told) if told.confirmed => (State::Serving, "serving, and the app has confirmed it"),
-        _ if view.apps().is_empty() => (State::Installed, "installed"),
-        _ => (State::Installed, "installed, but unconfirmed"),
+        Some(told) if told.confirmed => (State::Serving, "serving, and the app has confirmed it".into()),
+        Some(told) if !told.awaited.is_empty() => (
+            State::Confirming,
+            format!("live, and waits for {} to start", text::join(&told.awaited, " and ")),
+        ),
+        _ if view.apps().is_empty() => (State::Installed, "installed".into()),
+        _ => (State::Installed, "installed, but unconfirmed".into()),
     };
-    let mut reason = format!("version {} is {standing}", live.version);
+    let members = text::join(live.members.iter().map(|(model, it)| format!("{model} {}", it.version)), ", ");
+    let members = if live.is_set() { format!(" ({members})") } else { members };
+    let mut reason = format!("version {}{members} is {standing}", live.version);
     if !live.is_verified() {
         reason += "; it is unverified, because no GPU has run it";
     }
@@ -71,7 +81,8 @@ fn notes(view: &View, shown: Option<&Error>) -> Vec<String> {
         failed_plans.chain(abandoned).chain(unconfirmed).filter(|(_, error)| Some(*error) != shown);
     let mut notes: Vec<_> =
         setbacks.map(|(what, error)| format!("{what} ({}): {error}", error.code)).take(5).collect();
-    if let Some((live, facts)) = live.zip(view.facts()).filter(|_| view.outage().is_none()) {
+    if let Some((live, facts)) = live.zip(view.facts()).filter(|_| view.outage().is_none() && !view.is_set())
+    {
         let reasons = live.fit(facts).reasons.into_iter().chain(live.drift(facts));
         notes
             .extend(reasons.map(|reason| format!("the live engine is not tuned for this runtime: {reason}")));
@@ -87,7 +98,12 @@ fn notes(view: &View, shown: Option<&Error>) -> Vec<String> {
     let overruled = view.world.ledger.models.get(&view.slot.model).and_then(|model| model.fleet.as_ref());
     notes.extend(overruled.filter(|fleet| fleet.release != view.wanted()).map(|fleet| {
         let wish = fleet.version.as_ref().map_or("it removed".into(), |version| format!("version {version}"));
-        format!("the fleet wants {wish}, and is overruled until `stoker unpin {}`", view.slot.model)
+        match view.world.set_of(&view.slot.model) {
+            Some(set) => format!("the fleet wants {wish} by itself, but it changes only with the set {set}"),
+            None => {
+                format!("the fleet wants {wish}, and is overruled until `stoker unpin {}`", view.slot.model)
+            }
+        }
     }));
     notes.extend(
         live.filter(|live| live.is_contended())
@@ -107,7 +123,9 @@ fn while_working(view: &View, task: &Task, activity: &Activity, now: &Now) -> (S
         Task::Test { .. } => (State::Testing, "testing"),
         Task::Audit { .. } => (State::Testing, "checking the plan's hash"),
         Task::Place { .. } => (State::Testing, "checking the plan"),
-        Task::Switch { .. } | Task::Revert { .. } | Task::Remove => (State::Switching, "switching"),
+        Task::Switch { .. } | Task::Revert { .. } | Task::Follow { .. } | Task::Remove => {
+            (State::Switching, "switching")
+        }
         Task::Announce { .. } => (State::Confirming, "reloading the app"),
         _ => (State::Fetching, "downloading"),
     };
@@ -152,6 +170,7 @@ pub(in crate::daemon) fn describe(view: &View, step: &Step, activity: Activity, 
         Step::Do(_) | Step::Settled => at_rest(view),
         Step::Probing => (State::Waiting, "probing the runtime".into()),
         Step::AwaitPlan(reason) => (State::Waiting, reason.clone()),
+        Step::AwaitSet => (State::Waiting, "waiting for the rest of the set".into()),
         Step::Staged => {
             (State::Staged, format!("staged; `stoker activate {}` switches to it", view.slot.model))
         }
@@ -201,7 +220,12 @@ pub(in crate::daemon) fn describe(view: &View, step: &Step, activity: Activity, 
         unconfirmed,
         wanted_release: view.wanted(),
         wanted: view.wish.map_or(live.map(|live| live.version.clone()), |wish| wish.version.clone()),
-        pinned: view.world.ledger.models.get(&view.slot.model).is_some_and(|model| model.local.is_some()),
+        pinned: (view.world.ledger.models.get(view.world.head_of(&view.slot.model)))
+            .is_some_and(|model| model.local.is_some()),
+        set: view.world.set_of(&view.slot.model).cloned(),
+        members: (live.iter().flat_map(|live| &live.members))
+            .map(|(model, member)| (model.clone(), member.version.clone()))
+            .collect(),
         progress: if let Activity::Working(progress) = activity { Some(progress) } else { None },
         pending: busy || (step.task().is_some() && !is_housekeeping),
         busy,

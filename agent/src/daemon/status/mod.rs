@@ -1,6 +1,7 @@
 //! What is going on, for `status`, `why`, systemd and the fleet.
 
 pub(super) mod describe;
+pub(super) mod sets;
 
 use super::desired::{Addressee, DesiredState};
 use super::state::{Concern, DeviceState};
@@ -56,6 +57,7 @@ pub fn without_daemon(config: Arc<Config>) -> Result<Status> {
     }
     desired.load(&config, &store, Trust::load(&config));
     world.adopt_links();
+    world.bind_members();
     // Hashing every plan is the daemon's job; a status must be quick.
     let engines = world.stored_slots.values().flat_map(|stored| &stored.engines);
     world.audited = engines.map(|engine| (crate::records::Slot::of(engine), engine.id())).collect();
@@ -74,7 +76,8 @@ pub fn without_daemon(config: Arc<Config>) -> Result<Status> {
         };
         describe(&view, &step, activity, &now)
     };
-    let mut status = of(&world, &desired, world.slots().into_iter().map(describe).collect());
+    let models = sets::relate(&world, world.slots().into_iter().map(describe).collect());
+    let mut status = of(&world, &desired, models);
     let stopped = world.ledger.stopped_apps.keys().map(|app| {
         error!(
             HookFailed,

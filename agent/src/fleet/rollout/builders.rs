@@ -21,6 +21,12 @@ pub fn candidates(
             "{stranger} is not enrolled, so it cannot be a builder; see `stoker fleet enroll`"
         );
     }
+    if release.manifest.is_set() && !options.builders.is_empty() {
+        fail!(
+            BadArguments,
+            "a set takes no builders; add plans to its members with `stoker release supplement` first"
+        );
+    }
     let enrolled = file.devices.iter().filter(|(_, device)| device.builder).map(|(id, _)| id);
     let mut named: Vec<_> =
         if options.builders.is_empty() { enrolled.collect() } else { options.builders.iter().collect() };

@@ -31,8 +31,14 @@ pub fn cautions(
     let doubts =
         audience.iter().filter_map(|report| Some(release.distrust(report, signer)?.about(&report.device)));
     cautions.extend(doubts.take(DOUBTERS_NAMED));
-    let classes = audience.iter().flat_map(|report| report.classes_for(model));
-    cautions.extend(coverage::cautions(&release.manifest, classes));
+    for part in release.members.iter().chain([release]) {
+        let classes = audience.iter().flat_map(|report| report.classes_for(model));
+        cautions.extend(coverage::cautions(&part.manifest, classes));
+    }
+    if let Some(report) = census.reports().find(|report| report.has_in_a_set(model)) {
+        let device = &report.device;
+        cautions.push(error!(VersionConflict, "where {model} is in a set, as on {device}, it does not change by itself; roll it out with --together"));
+    }
     let mut too_old = BTreeMap::<_, Vec<_>>::new();
     for report in &audience {
         if let Some(cause) = release.too_new_for(report) {

@@ -1,5 +1,11 @@
 //! Layouts, and the reload, confirmation and soak that follow a switch.
 
+mod down;
+mod layouts;
+mod pairs;
+pub mod sets;
+mod triton;
+
 use crate::support::*;
 use std::sync::{Arc, Mutex};
 

@@ -1,0 +1,75 @@
+//! The jobs that talk to the apps, and lay out their files.
+
+use super::Job;
+use crate::apps::announce::{Announcer, Placed};
+use crate::apps::layout;
+use crate::base::{Name, Result, Span};
+use crate::config::{App, Proof};
+use crate::reconcile::outcomes::Done;
+use crate::records::{Engine, numbers::Numbers};
+use crate::release::NamedFile;
+use std::path::Path;
+
+/// An app that is slow to give its numbers must not hold up its own reload.
+const NUMBERS_WITHIN: Span = Span::seconds(5);
+
+impl Job {
+    fn apps(&self) -> Vec<(&Name, &App)> {
+        self.config.apps.iter().filter(|(name, _)| self.assignment.audience.apps.contains(name)).collect()
+    }
+
+    fn announcer<'j>(&'j self, engine: &'j Engine, patience: Span) -> Announcer<'j> {
+        Announcer::of(engine, self.store.engine_folder(engine), patience, &self.control)
+    }
+
+    /// `engine` is the slot's own, or a member of it.
+    pub(super) fn arrange(&self, engine: &Engine, folder: &Path) -> Result<()> {
+        let (model, apps) = (&self.assignment.slot.model, self.apps());
+        let mut users =
+            apps.iter().filter(|(_, app)| engine.model == *model || app.uses(&engine.model, model));
+        users.try_for_each(|(name, app)| {
+            layout::arrange_for(name, app, engine, folder).map_err(|error| error.about(format!("for {name}")))
+        })
+    }
+
+    /// Only an answer that names the old engine is known to be about it.
+    fn numbers_before(&self) -> Option<Numbers> {
+        let (engine, apps) = (self.replaced.as_ref()?, self.apps());
+        let can_tell = apps.iter().all(|(_, app)| app.confirm.proof != Proof::Success);
+        let patience = self.config.limits.hook_time.min(NUMBERS_WITHIN);
+        can_tell.then(|| self.announcer(engine, patience).measure(&apps))?
+    }
+
+    fn placed<'j>(&self, (engine, side_files): &'j (Engine, Vec<NamedFile>)) -> Placed<'j> {
+        Placed { engine, folder: self.store.engine_folder(engine), side_files }
+    }
+
+    pub(super) fn announce(&self) -> Result<Done> {
+        let before = self.numbers_before().unwrap_or_default();
+        let (engine, audience, apps) = (self.assignment.engine()?, &self.assignment.audience, self.apps());
+        let members: Vec<_> = self.assignment.members()?.iter().map(|member| self.placed(member)).collect();
+        let folder = self.store.engine_folder(engine);
+        if engine.is_set() {
+            members.iter().try_for_each(|member| self.arrange(member.engine, &member.folder))?;
+            self.link_members(&folder)?;
+        } else {
+            self.arrange(engine, &folder)?;
+        }
+        let announcer = Announcer {
+            side_files: self.assignment.manifest().map_or(&[], |manifest| &manifest.side_files),
+            on_trial: self.replaced.is_some(),
+            ..self.announcer(engine, self.config.limits.hook_time)
+        };
+        let untold: Vec<_> = apps.iter().copied().filter(|(name, _)| !audience.told.contains(name)).collect();
+        let (engine, confirmed) = (engine.id(), apps.iter().all(|(_, app)| app.confirms()));
+        let done = announcer.tell(&untold, &members, audience).map(|down| {
+            match down.is_empty().then(|| announcer.measure(&apps)) {
+                None => Done::Awaiting { engine, down },
+                Some(Some(latest)) => Done::Measured { engine, confirmed, latest, before },
+                Some(None) => Done::Announced { engine, confirmed },
+            }
+        });
+        // A hook that was cut short says nothing about the engine.
+        self.control.check().and(done)
+    }
+}
