@@ -33,6 +33,7 @@ mod runtimes;
 mod service;
 mod setup;
 mod storage;
+mod support_bundle;
 mod survival;
 mod timings;
 mod tutorial_certificates;

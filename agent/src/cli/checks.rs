@@ -1,12 +1,13 @@
-//! `doctor` and `selftest`.
+//! `doctor`, `selftest` and `support-bundle`.
 
 use super::follow::Display;
 use super::output::{Output, table};
 use super::{Context, detect};
 use crate::base::{Error, Result, Version, text};
-use crate::checks::{doctor, selftest};
+use crate::checks::{bundle, doctor, selftest};
 use crate::protocol::{command::Request, status::Status};
 use serde_json::{Value, json};
+use std::path::Path;
 
 pub fn doctor(context: &Context, upgrade: Option<Version>) -> Result<Output> {
     let daemon = context.ask::<Status>(&Request::Status).ok().flatten().filter(|status| status.daemon);
@@ -48,4 +49,11 @@ pub fn selftest(context: &Context) -> Result<Output> {
         None => "The engines are unverified, because no GPU has run them.",
     };
     Ok(Output::new(&report, text)?.failing(report.failure))
+}
+
+pub fn support_bundle(context: &Context, out: &Path) -> Result<Output> {
+    let files = bundle::write(&context.config, context.config_file.as_deref(), out)?;
+    let (path, count) = (out.display().to_string(), files.len());
+    let text = format!("wrote {count} files to {path}; look through them before you post it");
+    Output::new(json!({"path": path, "files": files}), text)
 }

@@ -72,7 +72,7 @@ pub enum Command {
         #[arg(long, default_value_t = 100)]
         limit: u32,
     },
-    /// Check the runtimes, GPU, clock, disk, keys, broker and apps
+    /// Check the runtimes, GPU, clock, disk, memory, keys, broker and apps
     Doctor {
         /// Also find the models that an upgrade to this TensorRT would strand
         #[arg(long, value_name = "VERSION")]
@@ -139,6 +139,12 @@ pub enum Command {
     Setup(Box<crate::setup::SetupFlags>),
     /// Build, test and switch a built-in model in a scratch folder, and print a report fit for a bug
     Selftest,
+    /// Write one archive to attach to a bug report, without names, addresses or secrets
+    SupportBundle {
+        /// The zip file to write
+        #[arg(long, value_name = "FILE", default_value = "stoker-support.zip")]
+        out: PathBuf,
+    },
     /// Show this device's id, and the fingerprint that `fleet enroll` takes
     Identity,
     /// Run the daemon

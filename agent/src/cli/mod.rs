@@ -146,6 +146,7 @@ fn run(cli: Cli) -> Result<Output> {
         Command::Identity => queries::identity(context),
         Command::Setup(args) => setup::setup(context, &args),
         Command::Selftest => checks::selftest(context),
+        Command::SupportBundle { out } => checks::support_bundle(context, &out),
         Command::Sync => orders::sync(context),
         Command::Run | Command::Helper => service::run(context),
         Command::Reload => service::reload(context),

@@ -46,11 +46,16 @@ impl ConfigFiles {
         Ok(Self { drop_ins: drop_ins.collect::<Result<_>>()?, main, settings })
     }
 
-    pub fn merge(&self) -> Result<Config> {
+    /// The settings as they are written, without defaults.
+    pub fn merged(&self) -> Table {
         let mut merged = self.settings.clone();
         self.drop_ins.values().for_each(|drop_in| merge(&mut merged, drop_in.clone()));
+        merged
+    }
+
+    pub fn merge(&self) -> Result<Config> {
         let mut config: Config =
-            merged.try_into().map_err(|cause| error!(BadConfig, "{cause}")).at(&self.main)?;
+            self.merged().try_into().map_err(|cause| error!(BadConfig, "{cause}")).at(&self.main)?;
         if config.runtimes.is_empty() {
             config.runtimes.insert(Name::default_name(), Default::default());
         }

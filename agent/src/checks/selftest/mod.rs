@@ -1,13 +1,11 @@
 //! The main job on this board's real TensorRT, with a built-in model, in a scratch folder.
 
 mod model;
-mod scrub;
 
+use super::scrub::{private_names, scrub};
 use crate::base::{AtPath, Error, FileRef, Result, durable::scratch, process, text};
 use crate::config::{CommandLine, Config};
 use crate::daemon::{logs, owner};
-use crate::device::identity;
-use nix::unistd::{User, geteuid, gethostname};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::fs::Permissions;
@@ -148,18 +146,6 @@ impl ScratchDevice {
     }
 }
 
-fn private_names(config: &Config) -> Vec<String> {
-    let user = User::from_uid(geteuid()).ok().flatten().map(|user| user.name);
-    let users = user.into_iter().chain(std::env::var("SUDO_USER"));
-    let hosts = gethostname().ok().map(|host| host.to_string_lossy().into_owned());
-    let device = identity::device_id(config).ok().map(|id| id.to_string());
-    // These are on every board, and taking them out would mangle the library's names.
-    let is_common = |name: &String| {
-        ["root", "stoker", "nvidia", "ubuntu", "jetson", "localhost"].contains(&name.as_str())
-    };
-    users.chain(hosts).chain(device).chain(identity::serial(config)).filter(|name| !is_common(name)).collect()
-}
-
 fn pick(from: &Value, keys: &[&str]) -> Value {
     keys.iter().map(|key| (key.to_string(), from[key].clone())).collect()
 }
@@ -184,8 +170,8 @@ pub fn run(config: &Config, mut on_step: impl FnMut(Step)) -> Result<Report> {
         report.steps.push(StepResult { step, passed: outcome.is_ok(), seconds });
         report.verified &= outcome == Ok(true);
         if let Err(error) = outcome {
-            report.failure = Some(Error::new(error.code, scrub::scrub(&error.message, &names)));
-            report.log = device.log_tail().map(|log| scrub::scrub(&log, &names));
+            report.failure = Some(Error::new(error.code, scrub(&error.message, &names)));
+            report.log = device.log_tail().map(|log| scrub(&log, &names));
             break;
         }
     }
