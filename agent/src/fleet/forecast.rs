@@ -210,6 +210,17 @@ fn foresee(
             foreseen.map(|(verdict, bytes)| (verdict.max(worst), sum + bytes))
         });
     }
+    let (verdict, files) = needs(release, report, runtime, has_builder)?;
+    Ok((verdict, files.iter().map(|file| file.size).sum()))
+}
+
+/// How a runtime comes by the release's engine, and the files that it takes for that.
+pub(super) fn needs(
+    release: &Release,
+    report: &Report,
+    runtime: &Runtime,
+    has_builder: bool,
+) -> Result<(Verdict, BTreeSet<FileRef>)> {
     let unreadable = || error!(NewerFormat, "only a newer Stoker can read its class; upgrade the one here");
     let class = runtime.class.as_ref().ok_or_else(|| runtime.error.clone().unwrap_or_else(unreadable))?;
     if class.gpu.is_none() && !report.policy.allows_unverified {
@@ -232,7 +243,7 @@ fn foresee(
         None => (Verdict::Build, sources?.into_iter().collect()),
     };
     files.extend(release.manifest.common_files());
-    Ok((verdict, files.iter().map(|file| file.size).sum()))
+    Ok((verdict, files))
 }
 
 /// `builders` is by class name.

@@ -68,6 +68,7 @@ impl Documents {
 }
 
 /// The path of a release's folder.
+#[derive(Clone)]
 pub struct Folder(pub PathBuf);
 
 impl Folder {

@@ -5,7 +5,7 @@ use super::keys::{SigningKey, TrustedKeys};
 use super::{Manifest, NamedFile, Prebuilt, Supplement, delta};
 use crate::base::digest::Hashing;
 use crate::base::document::Document;
-use crate::base::{AtPath, FileRef, Result, durable, text};
+use crate::base::{AtPath, Digest, FileRef, Result, durable, text};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::{fs::File, io::Write};
@@ -80,10 +80,9 @@ impl Patches {
         usable.filter_map(|each| Some((each.base, each.patch?))).min_by_key(|(_, patch)| patch.size)
     }
 
-    /// Writes the patches from `earlier` releases that the folder lacks. A list that none of `keys` signed is not built on.
+    /// Writes the patches from `earlier` releases that the folder lacks.
     pub fn add(folder: &Folder, earlier: &[Folder], keys: &TrustedKeys, key: &SigningKey) -> Result<Self> {
-        let known = folder.read_signed(folder::PATCHES).and_then(|signed| keys.open(&signed));
-        let known: Self = known.unwrap_or_default();
+        let known = Self::known(folder, keys);
         let count = known.patches.len();
         let all = known.completed(folder, earlier, |base, file| {
             let (pending, target) = durable::Pending::file(&folder.0)?;
@@ -95,6 +94,24 @@ impl Patches {
             folder.write_signed(folder::PATCHES, &key.sign(all.to_pretty())?)?;
         }
         Ok(all)
+    }
+
+    /// What `add` would give, with nothing written.
+    pub fn foresee(folder: &Folder, earlier: &[Folder], keys: &TrustedKeys) -> Result<Self> {
+        Self::known(folder, keys).completed(folder, earlier, |base, file| make(base, file, std::io::sink()))
+    }
+
+    /// A list that none of `keys` signed is not built on.
+    fn known(folder: &Folder, keys: &TrustedKeys) -> Self {
+        folder.read_signed(folder::PATCHES).and_then(|signed| keys.open(&signed)).unwrap_or_default()
+    }
+
+    /// The hash of the folder's list and the patches in it, if it has any.
+    pub fn listed(folder: &Folder) -> Option<(Digest, Vec<FileRef>)> {
+        let signed = folder.read_signed(folder::PATCHES).ok()?;
+        let list = Self::parse(signed.text.as_bytes()).ok()?;
+        let patches = Vec::from_iter(list.patches.iter().filter_map(|each| each.patch));
+        (!patches.is_empty()).then(|| (signed.id(), patches))
     }
 
     fn completed(

@@ -16,6 +16,7 @@ mod identity;
 mod link;
 mod numbers;
 mod orders;
+mod patches;
 mod protocol;
 mod refusals;
 mod rollouts;

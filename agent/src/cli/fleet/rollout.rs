@@ -137,9 +137,17 @@ fn describe_dry_run(run: &DryRun) -> String {
         let megabytes = format!("{:.1}", group.bytes as f64 / 1e6);
         [or_dash(group.class.as_ref()), group.devices.len().to_string(), megabytes, verdict]
     };
+    let sent = match run.saved_bytes {
+        0 => Bytes(run.bytes).to_string(),
+        saved => format!(
+            "{}, as patches and the files that devices hold save {}",
+            Bytes(run.bytes.saturating_sub(saved)),
+            Bytes(saved)
+        ),
+    };
     table(["CLASS", "DEVICES", "MB", "VERDICT"], run.classes.iter().map(row))
         + &describe_pinned(&run.pinned)
         + &describe_cleared(&run.cleared_rules, "would clear")
         + &describe_warnings(&run.warnings)
-        + &format!("{} {} would send {}; nothing was published", run.name, run.version, Bytes(run.bytes))
+        + &format!("{} {} would send {sent}; nothing was published", run.name, run.version)
 }

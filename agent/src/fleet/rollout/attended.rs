@@ -9,7 +9,7 @@ use super::options::Options;
 use super::outcome::{Ending, Event, Outcome, lateness, stoppage};
 use super::upkeep::Upkeep;
 use super::widening::refuse_widening;
-use super::{builders, canaries, folders};
+use super::{builders, canaries, folders, patching};
 use crate::advance::failure::by_cause;
 use crate::advance::{Link, Next, Reason, Record, Step, Tally};
 use crate::base::{Error, Name, Result, Span};
@@ -93,6 +93,7 @@ impl<'a> Rollout<'a> {
     fn target(&mut self) -> Result<Target> {
         let (Editor { contents, config, .. }, outcome) = (&self.mover.editor, &mut self.outcome);
         contents.refuse_reused_version(&outcome.name, &outcome.version, self.release.id)?;
+        warn(&mut outcome.warnings, patching::add(&self.mover.editor, &self.release, &[]));
         let hosting = &self.options.hosting;
         let target = hosting.target(&self.release, self.options.stage)?;
         if !self.options.skip_checks {

@@ -1,7 +1,8 @@
 //! What a rollout would do, found out without a key and without changing anything.
 
 use super::{
-    builders, cautions::cautions, host_check::check_host, options::Options, widening::refuse_widening,
+    builders, cautions::cautions, host_check::check_host, options::Options, patching,
+    widening::refuse_widening,
 };
 use crate::base::{Code, Digest, Error, Name, Result};
 use crate::config::Config;
@@ -9,6 +10,7 @@ use crate::fleet::forecast::{self, Forecast, Release};
 use crate::fleet::{file::FleetFile, observer::Observer, trust};
 use crate::protocol::desired::Rule;
 use crate::release::folder::Folder;
+use std::collections::BTreeSet;
 
 /// The JSON of `fleet rollout --dry-run`.
 #[derive(serde::Serialize)]
@@ -20,6 +22,8 @@ pub struct DryRun {
     pub pinned: Vec<Name>,
     pub too_old: Vec<Name>,
     pub bytes: u64,
+    /// Of `bytes`, what devices hold already or make from patches.
+    pub saved_bytes: u64,
     pub cleared_rules: Vec<Rule>,
     pub warnings: Vec<Error>,
     /// The rollout would be refused, or some class could not take the release.
@@ -30,7 +34,8 @@ pub struct DryRun {
 impl DryRun {
     /// `device` is the one that the rollout would pin.
     pub fn of(config: &Config, folder: Folder, options: &Options, device: Option<&Name>) -> Result<Self> {
-        let release = Release::read(folder, &trust::keys(config)?)?;
+        let keys = trust::keys(config)?;
+        let release = Release::read(folder, &keys)?;
         let (model, mut file) = (&release.manifest.name, FleetFile::read(config)?.contents);
         file.refuse_reused_version(model, &release.manifest.version, release.id)?;
         let (census, Options { select, hosting, .. }) =
@@ -55,6 +60,12 @@ impl DryRun {
         let classes =
             forecast::forecast_after(&release, audience, &builders, &Vec::from_iter(census.reports()));
         warnings.extend(classes.iter().filter_map(|group| group.shortage.clone()));
+        let able = classes.iter().filter(|group| group.error.is_none()).flat_map(|group| &group.devices);
+        let able = BTreeSet::from_iter(able).into_iter().filter_map(|id| census.report_of(id));
+        let saved_bytes = patching::saving(&release, &Vec::from_iter(able), &keys).unwrap_or_else(|error| {
+            warnings.push(error.about("no patches can be made"));
+            0
+        });
         let unable = |group: &Forecast| {
             // That a device is too old is no fault of the release.
             let error = group.error.clone().filter(|error| error.code != Code::NewerFormat)?;
@@ -67,6 +78,7 @@ impl DryRun {
             pinned: forecast::left_alone(census, &file, model, select),
             too_old: forecast::too_old(census, &file, &release, select),
             bytes: classes.iter().fold(0, |sum, group| group.bytes.saturating_add(sum)),
+            saved_bytes,
             cleared_rules: file.rules_cleared_by(model, select),
             error: refusal.or(classes.iter().find_map(unable)),
             classes,

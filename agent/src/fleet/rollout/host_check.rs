@@ -9,7 +9,7 @@ use crate::fetch::Fetcher;
 use crate::fleet::forecast::Release;
 use crate::protocol::desired::Target;
 use crate::records::ledger::Sources;
-use crate::release::folder;
+use crate::release::{folder, patches::Patches};
 use crate::store::Store;
 use std::collections::{BTreeMap, BTreeSet};
 use url::Url;
@@ -35,6 +35,12 @@ fn parts(path: String, id: Digest, files: impl IntoIterator<Item = FileRef>) -> 
         size: Some(file.size),
     };
     [Part { path, sha256: Some(id), size: None }, signature].into_iter().chain(files.into_iter().map(file))
+}
+
+fn urls_of(target: &Target, part: &Part) -> Result<Vec<Url>> {
+    let link = target.files.get(&part.path).map(|url| parse_url(url));
+    let mirrors = target.urls.iter().map(|base| Ok(below(&parse_url(base)?, &part.path)));
+    link.into_iter().chain(mirrors).collect()
 }
 
 /// `no_source` if no device would get it from there. Any other fault may lie between here and the host.
@@ -81,9 +87,7 @@ pub fn check_host(
         .flat_map(|(id, supplement)| parts(folder::supplement_path(id), *id, supplement.files()));
     let (mut warnings, mut unreachable, mut open) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
     for (part, is_supplement) in own.chain(added.map(|part| (part, true))) {
-        let link = target.files.get(&part.path).map(|url| parse_url(url));
-        let mirrors = target.urls.iter().map(|base| Ok(below(&parse_url(base)?, &part.path)));
-        let urls: Vec<_> = link.into_iter().chain(mirrors).collect::<Result<_>>()?;
+        let urls = urls_of(target, &part)?;
         if urls.is_empty() && !target.files.is_empty() && !is_served {
             let unlinked = error!(NoSource, "--file-urls has no link for {}", part.path);
             // Without its plan, a whole class would build for itself after all.
@@ -115,5 +119,19 @@ pub fn check_host(
             fail!(NoSource, "{error}; {advice}");
         }
     }
-    Ok(warnings.into_values().collect())
+    let mut warnings = Vec::from_iter(warnings.into_values());
+    if let Some((id, patches)) = Patches::listed(&release.folder).filter(|_| !open.is_empty()) {
+        let is_hosted = |part: Part| {
+            let urls = urls_of(target, &part).unwrap_or_default();
+            urls.iter().any(|url| probe(&fetcher, release.id, &part, url).is_ok())
+        };
+        if !parts(folder::PATCHES.into(), id, patches).all(is_hosted) {
+            let path = release.folder.0.display();
+            warnings.push(error!(
+                NoSource,
+                "the host lacks the patches, so devices fetch whole files; upload {path} again, or add --upload"
+            ));
+        }
+    }
+    Ok(warnings)
 }

@@ -14,6 +14,7 @@ mod notices;
 mod notifier;
 mod options;
 mod outcome;
+mod patching;
 mod plans;
 mod retries;
 mod survey;

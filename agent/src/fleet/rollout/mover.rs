@@ -5,7 +5,7 @@ use super::hosting::Hosting;
 use super::leases::{self, now};
 use super::outcome::Event;
 use super::survey::Survey;
-use super::{folders, plans};
+use super::{folders, patching, plans};
 use crate::advance::{self, Milestone, Next, Record, Sight, Step, Turn};
 use crate::base::{Code, Digest, Error, Name, Result, Span};
 use crate::fleet::editor::Editor;
@@ -162,7 +162,8 @@ impl<'a> Mover<'a> {
         release: &Release,
         tell: &mut dyn FnMut(Event),
     ) -> Result<()> {
-        let Means { hosting, skip_checks, serves_all, .. } = self.means;
+        let Means { hosting, ref releases, skip_checks, serves_all, .. } = self.means;
+        patching::add(&self.editor, release, releases).inspect(|warning| tell(Event::Warning(warning)));
         let target = hosting.renew(release, read.target.clone())?;
         let checked = (!skip_checks)
             .then(|| check_host(self.editor.config, release, &target, hosting.serve || serves_all));
