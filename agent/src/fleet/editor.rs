@@ -227,6 +227,7 @@ impl<'a> Editor<'a> {
         let payload = self.observer.desired.get(&topics::desired(&file.fleet, device));
         let held = payload.and_then(|payload| envelope::unseal(payload).ok()).map(|signed| signed.id());
         held == file.section(device).and_then(|section| section.published)
+            && (device.is_some() || !trust_file::broker_is_behind(self.config, &self.observer))
     }
 
     pub fn change<T>(&mut self, change: impl FnOnce(&mut Contents) -> Result<T>) -> Result<T> {

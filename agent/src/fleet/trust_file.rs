@@ -74,6 +74,12 @@ pub(super) fn unrecorded_update(config: &Config, observer: &Observer) -> Result<
     Ok(chain.signed().last().filter(|last| !recorded.contains(last)).map(|_| chain.number()))
 }
 
+/// Whether the broker has lost updates, as one does that is restored from a backup.
+pub(super) fn broker_is_behind(config: &Config, observer: &Observer) -> bool {
+    let on_broker = on_broker(observer);
+    unchecked_chain_after(config, &on_broker).is_ok_and(|chain| chain.signed().last() != on_broker.last())
+}
+
 /// Adds the trust updates to the fleet's message. A checkout that is behind passes on the broker's, or else it would
 /// hide the removal of a key from the devices that are away.
 pub(crate) fn attach(config: &Config, observer: &Observer, payload: &[u8]) -> Result<Vec<u8>> {

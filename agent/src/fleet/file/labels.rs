@@ -25,7 +25,7 @@ impl Contents {
     }
 
     /// The rule, and beside it those that reach the devices which it selects by the operator's labels.
-    pub(super) fn spell_out(&self, rule: Rule) -> Vec<Rule> {
+    pub(in crate::fleet) fn spell_out(&self, rule: Rule) -> Vec<Rule> {
         let (select, mut groups) = (&rule.select, BTreeMap::<Labels, Vec<Name>>::new());
         for (id, section) in self.devices.iter().filter(|_| !select.labels.is_empty()) {
             let left = left_to_device(&select.labels, &section.labels);

@@ -1,5 +1,6 @@
 //! Takes desired state back into the fleet file, and says what that changes. Nothing here touches the disk.
 
+use super::rollouts;
 use crate::base::url::{parse_url, shown};
 use crate::base::{Digest, Name, text};
 use crate::fleet::file::{Contents, Placement};
@@ -94,6 +95,18 @@ fn remember(contents: &mut Contents, model: &Name, new: &Placement) {
     contents.previous.retain(|_, placements| !placements.is_empty());
 }
 
+/// A rule that selects by the operator's labels is published with the devices' ids beside it. Those must not stay
+/// behind when a label changes.
+fn with_own_labels(contents: &Contents, mut placement: Placement) -> Placement {
+    let mut end = placement.rules.len();
+    while let Some(last) = end.checked_sub(1) {
+        let spelled_out = contents.spell_out(placement.rules[last].clone());
+        end = if placement.rules[..end].ends_with(&spelled_out) { end - spelled_out.len() } else { last };
+        placement.rules.drain(end..last);
+    }
+    placement
+}
+
 pub(super) fn merge(contents: &mut Contents, copies: &[SignedCopy]) -> Outcome {
     let mut outcome = Outcome::default();
     for copy in copies {
@@ -127,6 +140,16 @@ pub(super) fn merge(contents: &mut Contents, copies: &[SignedCopy]) -> Outcome {
                 continue;
             }
             note(model.to_string(), describe_placement(&before), describe_placement(&after));
+            let record = contents.rollouts.get(model).filter(|_| device.is_none());
+            if let Some(record) = record.and_then(|record| rollouts::caught_up(record, &before, &after, new))
+            {
+                contents.rollouts.insert(model.clone(), record);
+                outcome
+                    .not_recovered
+                    .push(format!("the soak of the rollout of {model}, which goes on from here"));
+                continue;
+            }
+            let after = with_own_labels(contents, after);
             if device.is_none() {
                 let had_rollout = contents.rollouts.remove(model).is_some();
                 let is_under_way = after.rules.iter().any(|rule| !before.rules.contains(rule));

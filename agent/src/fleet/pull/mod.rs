@@ -1,6 +1,7 @@
 //! `fleet pull`: brings a fleet file that is behind up to the signed copy on the broker.
 
 mod merge;
+mod rollouts;
 
 use super::file::{Contents, FleetFile};
 use super::{observer::Observer, trust_file};

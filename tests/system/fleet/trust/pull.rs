@@ -73,3 +73,41 @@ fn pull_takes_nothing_that_is_old_forged_or_signed_without_the_role() {
     }
     assert_eq!(read(site.operator.path("fleet.trust.json")), trust_file);
 }
+
+#[test]
+fn a_rollout_goes_on_from_the_wave_that_a_dead_runner_published() {
+    let site = Site::scripted(3);
+    let file = site.operator.path("fleet.toml");
+    site.operator.write(
+        "fleet.toml",
+        read(&file).replace("[devices.cam-0]\n", "[devices.cam-0]\nlabels.ring = 'a'\n"),
+    );
+    let committed = read(&file);
+    site.roll_out(1, "--label ring=a");
+    site.operator.write("fleet.toml", committed);
+    site.fleet("pull --yes");
+    site.await_live("1--");
+    assert!(!read(&file).contains("ids"), "the rule goes by the operator's label, as it did");
+
+    site.roll_out(2, "--detach --waves 33,66 --approve=33,66");
+    let advance_to = |percent: u8| {
+        until(|| {
+            let rollout = site.fleet("advance")["rollouts"][0].take();
+            rollout["percent"] == percent && rollout["state"].as_str().unwrap().contains("fleet promote")
+        })
+    };
+    advance_to(33);
+    let committed = read(&file);
+    site.fleet("promote det");
+    advance_to(66);
+    site.operator.write("fleet.toml", committed);
+    site.operator.refuses("fleet advance --key ops.key", "stale_generation");
+    assert_has(&site.fleet("pull --yes")["not_recovered"], "the soak of the rollout of det");
+
+    let switches = site.count("activated");
+    advance_to(66);
+    site.await_settled();
+    assert_eq!((site.live().matches('2').count(), site.count("activated")), (2, switches));
+    site.fleet("promote det");
+    until(|| site.fleet("advance").is_object() && site.live() == "222");
+}

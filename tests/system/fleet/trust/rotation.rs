@@ -125,4 +125,13 @@ fn a_checkout_that_lacks_an_update_neither_hides_nor_undoes_it() {
     assert_eq!(site.grant("other", "rollout", "root")["update"], 4);
     assert_eq!(site.grant("other", "rollout", "root")["update"], 4, "a retried step adds nothing");
     assert!(!site.await_trust()["keys"].to_string().contains(&site.key("ci").id()));
+
+    // Nor does a broker that comes back from a backup, with today's desired state and yesterday's keys.
+    let backup = site.broker.retained("desired");
+    site.stop(0);
+    site.operator.run("fleet trust remove other --key root.key");
+    site.broker.retain("desired", &backup);
+    site.fleet("advance");
+    site.start(0);
+    assert_eq!(site.await_trust()["devices"][0]["update"], 5);
 }
