@@ -1,5 +1,6 @@
 //! The work of `install`: turns any source into a release, and hands that to the agent.
 
+mod bundle;
 mod set;
 
 use crate::base::control::Progress;
@@ -168,15 +169,22 @@ impl Installer<'_> {
         self.signed_release(client, &self.open(&documents)?.0, documents, Some(url.to_string()))
     }
 
-    /// Everything that this device could use is copied at once, so that the stick can be pulled.
     fn release_folder(&self, client: &mut Client, folder: &Folder) -> Result<(Name, Status)> {
-        let documents = folder.documents()?;
+        self.local_release(client, folder.documents()?, |file| Ok(Content::file(&folder.file(file))))
+    }
+
+    /// Everything that this device could use is copied at once, so that the stick can be pulled.
+    fn local_release(
+        &self,
+        client: &mut Client,
+        documents: Documents,
+        locate: impl Fn(&FileRef) -> Result<Content>,
+    ) -> Result<(Name, Status)> {
         let (manifest, supplements) = self.open(&documents)?;
         let classes = local_classes(client)?;
         let mut copy = |file| {
-            client
-                .hand_over(file, &Content::file(&folder.file(&file)))
-                .map_err(|error| error.about(folder.file(&file).display()))
+            let content = locate(&file)?;
+            client.hand_over(file, &content).map_err(|error| error.about(&content))
         };
         manifest.files().into_iter().try_for_each(&mut copy)?;
         let may_fit = |supplement: &&Supplement| {

@@ -17,7 +17,7 @@ pub struct Pace {
 
 #[derive(Args)]
 pub struct Install {
-    /// An ONNX model or a plan (file or URL), a release (folder, or URL that ends in /), or an export
+    /// An ONNX model or a plan (file or URL), a release (folder, or URL that ends in /), a bundle, or an export
     #[arg(required = true, value_name = "SOURCE")]
     pub sources: Vec<PathBuf>,
     /// Switch the sources as one set of this name. Each is a file or a folder, and may be given as MODEL=PATH
@@ -123,6 +123,15 @@ pub enum Release {
         /// The operator's secret key
         #[arg(long, value_name = "FILE", env = "STOKER_KEY")]
         key: PathBuf,
+    },
+    /// Put several releases into one file that `stoker install` takes, for a site with no network
+    Bundle {
+        /// Folders from `stoker release create`, one for each model
+        #[arg(required = true)]
+        releases: Vec<PathBuf>,
+        /// The file to write, such as site.zip
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
     },
     /// Sign an exported engine and timing cache, and add them to a release
     Supplement {

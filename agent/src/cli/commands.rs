@@ -147,6 +147,12 @@ pub enum Command {
     },
     /// Show this device's id, and the fingerprint that `fleet enroll` takes
     Identity,
+    /// Write a signed report, to carry back from a site with no network
+    Report {
+        /// The folder to write ID.report.json into
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
     /// Run the daemon
     Run,
     /// Have the daemon read its config again, as SIGHUP does, and say whether it took it

@@ -1,7 +1,7 @@
 //! `inspect` and `diagnose`: what a file is, and what a log means.
 
 use super::output::{Output, table};
-use super::{Context, detect};
+use super::{Context, air_gap, detect};
 use crate::base::document::Document;
 use crate::base::{AtPath, Bytes, Code, RelativePath, Result, digest, text, text::or_unknown};
 use crate::builder::diagnose;
@@ -9,6 +9,7 @@ use crate::daemon::load;
 use crate::diagnose::Blame;
 use crate::model::{self, ModelFile, onnx, plan::PlanFile};
 use crate::pack;
+use crate::release::bundle::Bundle;
 use crate::release::contents::Content;
 use crate::release::folder::Folder;
 use crate::release::supplement::Export;
@@ -24,6 +25,9 @@ pub fn inspect(context: &Context, path: &Path) -> Result<Output> {
     }
     if path.is_dir() || Folder::at(path).is_some() {
         return release(context, &Folder::open(path)?);
+    }
+    if let Some(bundle) = Bundle::at(path)? {
+        return air_gap::inspect(&bundle);
     }
     match model::read(path).at(path)? {
         ModelFile::Onnx(model) => onnx(path, &model),

@@ -1,10 +1,11 @@
 //! `install`: gives the order, and follows it.
 
 use super::follow::Display;
-use super::{Context, Output, args::Install, orders::await_outcome, output::printable};
+use super::{Context, Output, air_gap, args::Install, orders::await_outcome, output::printable};
 use crate::base::{Result, control::Progress};
 use crate::daemon::outcome::{Goal, Ordered};
 use crate::install::Installer;
+use crate::release::bundle::Bundle;
 use std::{cell::RefCell, io::Write};
 
 pub fn install(context: &Context, args: &Install) -> Result<Output> {
@@ -16,7 +17,10 @@ pub fn install(context: &Context, args: &Install) -> Result<Output> {
     let show = move |progress: &Progress| display.show(&progress.stage, &progress.stage, Some(progress));
     let (client, (model, status)) = match (together, &sources[..]) {
         (Some(set), _) => installer.install_together(set, sources)?,
-        (None, [source]) => installer.install(source, show)?,
+        (None, [source]) => match Bundle::at(source)? {
+            Some(bundle) => return air_gap::install(context, &installer, source, &bundle, pace.no_wait),
+            None => installer.install(source, show)?,
+        },
         (None, _) => fail!(BadArguments, "install takes one source, or several with --together NAME"),
     };
     for sentence in notes.borrow().sentences.iter().filter(|_| !context.json) {

@@ -1,5 +1,6 @@
 //! The command line: arguments in, one `Output` out.
 
+mod air_gap;
 mod app;
 mod args;
 mod checks;
@@ -144,6 +145,7 @@ fn run(cli: Cli) -> Result<Output> {
         Command::Hold(hold) => orders::hold(context, hold),
         Command::Export { model, runtime, out } => export::export(context, model, runtime, &out),
         Command::Identity => queries::identity(context),
+        Command::Report { out } => air_gap::report(context, &out),
         Command::Setup(args) => setup::setup(context, &args),
         Command::Selftest => checks::selftest(context),
         Command::SupportBundle { out } => checks::support_bundle(context, &out),

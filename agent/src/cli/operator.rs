@@ -51,7 +51,7 @@ pub fn key(Key::New { path, no_password }: Key) -> Result<Output> {
     let (secret, public) = SigningKey::create(&path, chosen)?;
     let (secret, public) = (secret.display().to_string(), public.display().to_string());
     let text = format!(
-        "wrote {secret}, which signs: keep it secret\nwrote {public}: list it under [trust] keys on each device"
+        "wrote {secret}, which signs: keep it secret\nwrote {public}: list it under [trust] keys on each device, or give it to `fleet trust add`"
     );
     Output::new(json!({"secret_key": secret, "public_key": public}), text)
 }
@@ -108,6 +108,7 @@ pub fn release(config: &Config, command: Release) -> Result<Output> {
             );
             Output::new(json!({"name": set.name, "version": set.version, "release": release}), text)
         }
+        Release::Bundle { releases, out } => super::air_gap::bundle(config, &releases, &out),
         Release::Sign { release, key } => {
             let key = signing_key(&key)?;
             let count = Folder::open(&release)?

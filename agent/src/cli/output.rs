@@ -1,6 +1,6 @@
 //! Each command's result, for people and for scripts.
 
-use crate::base::{Error, Result, text};
+use crate::base::{Error, Name, Result, text};
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::io::{IsTerminal, Write};
@@ -27,6 +27,21 @@ impl Output {
             .and_then(|()| writeln!(out))
             .and_then(|()| out.flush());
         Ok(Self { is_printed: true, ..Self::new((), "")? }.failing(write_failure(written)))
+    }
+
+    /// One command's results for several models, as `models`. It fails as the first of them does.
+    pub fn of_models(results: impl Iterator<Item = (Name, Result<Self>)>) -> Result<Self> {
+        let (mut models, mut lines, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+        for (name, result) in results {
+            let Self { mut json, text, failure, .. } = result
+                .or_else(|error| Self::new(json!({"name": name}), "").map(|it| it.failing(Some(error))))?;
+            json["error"] = json!(failure);
+            models.push(json);
+            lines.extend(text.lines().map(String::from));
+            failures.extend(failure.map(|error| error.about(name)));
+        }
+        let failure = failures.first().map(|first| Error::new(first.code, text::join(&failures, "; ")));
+        Ok(Self::new(json!({"models": models}), lines.join("\n"))?.failing(failure))
     }
 
     pub fn failing(self, failure: Option<Error>) -> Self {

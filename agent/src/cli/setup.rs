@@ -7,10 +7,13 @@ use crate::setup::{self, Joined, SetupFlags};
 use serde_json::json;
 
 pub fn setup(context: &Context, flags: &SetupFlags) -> Result<Output> {
-    let Joined { drop_in, dropped } = setup::join(context.config_file.as_deref(), flags)?;
+    let Joined { drop_in, dropped, has_broker } = setup::join(context.config_file.as_deref(), flags)?;
     let reloaded = context.ask::<bool>(&Request::Reload)?.is_some();
     let daemon = if reloaded { "the daemon has taken it" } else { "no daemon is running yet" };
     let mut text = format!("wrote {}; {daemon}\n", drop_in.display());
+    if !has_broker {
+        text += "It has no broker, so it takes releases only from `stoker install`; --broker adds one.\n";
+    }
     if !dropped.is_empty() {
         text +=
             &format!("The broker is a new one, so these no longer count: {}\n", text::join(&dropped, ", "));

@@ -18,6 +18,10 @@ section!(Trust {
 });
 
 impl Trust {
+    pub(crate) fn lists_no_key(&self) -> bool {
+        self.clone().paths_mut().next().is_none()
+    }
+
     pub(super) fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let Self { keys, release_keys, rollout_keys, builder_keys, root_keys, .. } = self;
         [keys, release_keys, rollout_keys, builder_keys, root_keys].into_iter().flatten()

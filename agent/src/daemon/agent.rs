@@ -184,6 +184,8 @@ impl Agent {
             Request::Status => return Ok(json!(self.status())),
             Request::Runtimes => return Ok(json!(state.world().probes)),
             Request::Identity => return Ok(json!(device_key::identity(state)?)),
+            Request::Report => return Ok(json!(self.uplink.report_to_carry(state, &self.scheduler)?)),
+            Request::Trust { updates } => Uplink::take_carried_trust(state, &updates)?,
             Request::MakeRoom => return Ok(json!(state.collect(Goal::RoomFor(0))?)),
             Request::Gc => return Ok(json!(state.collect(Goal::Everything)?)),
             Request::Sync => {

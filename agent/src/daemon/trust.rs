@@ -87,7 +87,7 @@ impl Trust {
 
     /// Returns the number of the update that is now in force, if that is news. It counts at once, since a full disk
     /// must not keep a stolen key trusted.
-    pub(super) fn follow(&mut self, offered: &[Signed]) -> Option<u64> {
+    pub fn follow(&mut self, offered: &[Signed]) -> Option<u64> {
         let chain = self.chain.as_mut().filter(|_| !offered.is_empty())?;
         let before = chain.number();
         self.refused = chain.follow(offered).err();

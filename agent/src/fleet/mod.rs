@@ -1,5 +1,6 @@
 //! The operator's side: the fleet file, what devices report, rollouts, and serving files over the broker.
 
+pub(crate) mod carried;
 pub mod census;
 pub mod changes;
 pub(crate) mod controller;

@@ -16,7 +16,7 @@ pub(super) fn path(config: &Config) -> Result<PathBuf> {
 }
 
 /// A file that does not exist holds no update.
-pub(super) fn read(config: &Config) -> Result<Vec<Signed>> {
+pub(crate) fn read(config: &Config) -> Result<Vec<Signed>> {
     let path = path(config)?;
     match text::read(&path, SIZE_LIMIT) {
         Err(error) if error.code == Code::FileMissing => Ok(Vec::new()),

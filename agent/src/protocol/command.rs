@@ -71,6 +71,12 @@ pub enum Request {
     /// Reads the config again.
     Reload,
     Identity,
+    /// Answered with the device's id, and a signed report to carry back.
+    Report,
+    /// The trust updates of a bundle.
+    Trust {
+        updates: Vec<Signed>,
+    },
 }
 
 /// The order to install a release whose files the agent has, or can fetch.
@@ -102,7 +108,7 @@ impl Request {
     }
 
     pub fn needs_runtimes(&self) -> bool {
-        matches!(self, Self::Runtimes | Self::Sync)
+        matches!(self, Self::Runtimes | Self::Sync | Self::Report)
             || (self.model().is_some() && !matches!(self, Self::Remove { .. }))
     }
 }

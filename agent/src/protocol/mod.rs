@@ -2,6 +2,7 @@
 //! `docs/protocol.md` describes the fleet's messages.
 
 pub mod attendance;
+pub mod carried;
 pub mod chunks;
 pub mod command;
 pub mod desired;

@@ -1,5 +1,6 @@
 //! Releases: what they hold, and how they are signed and read.
 
+pub(crate) mod bundle;
 pub mod contents;
 pub(crate) mod delta;
 mod engine_key;

@@ -81,9 +81,12 @@ impl DropIn {
             self.remove_label(key);
             self.set(&["labels", key], value.as_str());
         }
-        self.keys = flags.trust.iter().map(trusted_key).collect::<Result<_>>()?;
-        if !self.keys.is_empty() {
-            self.set(&["trust", "keys"], Vec::from_iter(self.keys.iter().map(|(path, _)| path.clone())));
+        for (setting, given) in [(Setting::Trust, &flags.trust), (Setting::TrustRoot, &flags.trust_root)] {
+            let keys = given.iter().map(trusted_key).collect::<Result<Vec<_>>>()?;
+            if !keys.is_empty() {
+                self.set(setting.key(), Vec::from_iter(keys.iter().map(|(path, _)| path.clone())));
+            }
+            self.keys.extend(keys);
         }
         let files = [
             (Setting::PasswordFile, &flags.password_file, "credentials/mqtt.password"),

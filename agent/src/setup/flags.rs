@@ -12,6 +12,9 @@ pub struct SetupFlags {
     /// The operator's public key, as a .pub file or its second line; can be repeated, and replaces the list
     #[arg(long, value_name = "KEY")]
     pub trust: Vec<String>,
+    /// A public key that may change the other keys from afar; can be repeated, and replaces the list
+    #[arg(long, value_name = "KEY")]
+    pub trust_root: Vec<String>,
     /// The fleet's name in its topics [default: default]
     #[arg(long)]
     pub fleet: Option<Name>,
@@ -45,7 +48,7 @@ pub struct SetupFlags {
     /// The HTTP proxy for the broker and for downloads, such as http://proxy:3128
     #[arg(long, value_name = "URL")]
     pub proxy: Option<String>,
-    /// Forget a value: labels.KEY, labels, device-id, fleet, username, password-file, ca-file, cert-file, alpn, client-id or proxy
+    /// Forget a value: labels.KEY, labels, device-id, fleet, trust, trust-root, username, password-file, ca-file, cert-file, alpn, client-id or proxy
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = clearable)]
     pub clear: Vec<Clear>,
     /// Do not try the broker first
@@ -59,6 +62,8 @@ keywords!(
         Labels = "labels",
         DeviceId = "device_id",
         Fleet = "fleet",
+        Trust = "trust",
+        TrustRoot = "trust_root",
         Username = "username",
         PasswordFile = "password_file",
         CaFile = "ca_file",
@@ -78,6 +83,8 @@ impl Setting {
             Self::Labels => &["labels"],
             Self::DeviceId => &["device_id"],
             Self::Fleet => &["mqtt", "fleet"],
+            Self::Trust => &["trust", "keys"],
+            Self::TrustRoot => &["trust", "root_keys"],
             Self::Username => &["mqtt", "username"],
             Self::PasswordFile => &["mqtt", "password_file"],
             Self::CaFile => &["mqtt", "tls", "ca_file"],

@@ -29,18 +29,13 @@ pub struct Joined {
     pub drop_in: PathBuf,
     /// The old broker's settings, which the new one does not get.
     pub dropped: Vec<Setting>,
+    pub has_broker: bool,
 }
 
 /// All is checked before anything is written, so that a mistake cannot cut off a device that is in a fleet.
 pub fn join(config_file: Option<&Path>, flags: &SetupFlags) -> Result<Joined> {
     let mut files = ConfigFiles::read(config_file)?;
     let (before, path) = (files.merge()?, files.main.with_extension("d").join(DROP_IN));
-    if flags.broker.is_none() && before.mqtt.url.is_none() {
-        fail!(BadArguments, "this device is in no fleet yet, so it needs --broker");
-    }
-    if flags.trust.is_empty() && before.trust.keys.is_empty() {
-        fail!(BadArguments, "this device trusts no key yet, so it needs --trust");
-    }
     let broker = flags.broker.as_deref().map(parse_broker_url).transpose()?;
     let is_new_broker =
         before.mqtt.address().zip(broker).is_some_and(|(old, new)| old != BrokerAddress::of(&new));
@@ -48,17 +43,36 @@ pub fn join(config_file: Option<&Path>, flags: &SetupFlags) -> Result<Joined> {
     refuse_overruled(&files, &path, &drop_in)?;
     files.drop_ins.insert(path.clone(), drop_in.settings.clone());
     let after = files.merge()?;
+    refuse_incomplete(&after, flags)?;
     refuse_leftovers(&after, flags, is_new_broker)?;
     after.mqtt.unused_tls_files().map_or(Ok(()), Err)?;
 
     let folder = durable::parent(&files.main);
-    try_broker(&after, folder, &drop_in, flags.offline)?;
+    let has_broker = after.mqtt.url.is_some();
+    if has_broker {
+        try_broker(&after, folder, &drop_in, flags.offline)?;
+    }
     let service = before.state_dir.metadata().ok().filter(|_| nix::unistd::geteuid().is_root());
     write_files(folder, &drop_in, service.map(|state| (state.uid(), state.gid())))?;
     // The drop-in goes last, so that it never names a file that is not there.
     durable::create_folder(durable::parent(&path), durable::PUBLIC_FOLDER)?;
     durable::write(&path, format!("{HEADING}\n{}", drop_in.settings).as_bytes(), durable::PUBLIC)?;
-    Ok(Joined { drop_in: path, dropped: drop_in.dropped })
+    Ok(Joined { drop_in: path, dropped: drop_in.dropped, has_broker })
+}
+
+/// A site with no network needs keys alone.
+fn refuse_incomplete(config: &Config, flags: &SetupFlags) -> Result<()> {
+    let has_broker = config.mqtt.url.is_some();
+    if config.trust.lists_no_key() {
+        let broker = if has_broker { "" } else { ", and --broker unless it has no network" };
+        fail!(BadArguments, "this device would trust no key, so it needs --trust or --trust-root{broker}");
+    }
+    let files = [&flags.password_file, &flags.ca_file, &flags.cert_file].map(Option::is_some);
+    let words = [&flags.username, &flags.alpn, &flags.client_id].map(Option::is_some);
+    if !has_broker && (files.contains(&true) || words.contains(&true)) {
+        fail!(BadArguments, "these settings are for a broker, and this device has none; add --broker");
+    }
+    Ok(())
 }
 
 fn refuse_overruled(files: &ConfigFiles, own: &Path, drop_in: &DropIn) -> Result<()> {
@@ -90,6 +104,17 @@ fn refuse_leftovers(config: &Config, flags: &SetupFlags, is_new_broker: bool) ->
             BadConfig,
             "another config file sets {key}, which would go to the new broker; remove it, or give it again"
         );
+    }
+    let lists = [
+        (Setting::Trust, &config.trust.keys, &flags.trust),
+        (Setting::TrustRoot, &config.trust.root_keys, &flags.trust_root),
+    ];
+    for (setting, kept, given) in lists {
+        let is_cleared =
+            flags.clear.iter().any(|clear| matches!(clear, Clear::Setting(its) if *its == setting));
+        if is_cleared && given.is_empty() && !kept.is_empty() {
+            fail!(BadConfig, "another config file sets {}; remove it there", setting.key().join("."));
+        }
     }
     let is_cleared = |key: &str| {
         let clears = |clear: &Clear| match clear {

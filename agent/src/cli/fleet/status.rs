@@ -6,6 +6,8 @@ use crate::base::{Error, Name, Result, Span, durable, text};
 use crate::cli::output::{self, or_dash, table};
 use crate::cli::{Context, Output};
 use crate::config::Config;
+use crate::fleet::carried::{self, CarriedBack};
+use crate::fleet::census::Census;
 use crate::fleet::file::{Contents, FleetFile, follow_links};
 use crate::fleet::history::Recorder;
 use crate::fleet::listing::{self, Filter};
@@ -34,6 +36,9 @@ pub struct Args {
     /// Let --check excuse a device that has been offline for less than this
     #[arg(long, value_name = "TIME", requires = "check")]
     grace: Option<Span>,
+    /// Ask no broker, and read what `stoker report` wrote: files, or folders of them
+    #[arg(long, value_name = "PATH", num_args = 1.., conflicts_with = "watch")]
+    reports: Vec<PathBuf>,
     #[command(flatten)]
     filter: filter::Flags,
 }
@@ -49,34 +54,61 @@ struct Status<'a> {
 
 impl<'a> Status<'a> {
     fn of(
-        observer: &'a Observer,
+        census: &'a Census,
         file: &'a Contents,
-        history: &Recorder,
+        last_seen: &BTreeMap<Name, Time>,
         warnings: Vec<Error>,
         filter: &Filter,
         args: &Args,
     ) -> Self {
         let (mut behind, mut check, now) = (BTreeMap::new(), args.check.then(Check::default), leases::now());
-        for row in listing::rows(&observer.census, file, &history.last_seen).filter(|row| filter.admits(row))
-        {
+        for row in listing::rows(census, file, last_seen).filter(|row| filter.admits(row)) {
             if let Some(check) = &mut check {
                 check.examine(&row, filter.model.as_ref(), args.grace.unwrap_or_default(), now);
             }
             behind.insert(row.id, row.behind);
         }
-        let mut overview = Overview::of_some(&observer.census, file, warnings, &|id| behind.contains_key(id));
+        let mut overview = Overview::of_some(census, file, warnings, &|id| behind.contains_key(id));
         filter.model.iter().for_each(|model| overview.keep_to(model));
         for device in &mut overview.devices {
             device.behind = behind.remove(device.id).unwrap_or_default();
-            device.last_seen = history.last_seen.get(device.id).copied();
+            device.last_seen = last_seen.get(device.id).copied();
         }
         Self { overview, check }
+    }
+
+    fn show(&self, context: &Context, args: &Args, filter: &Filter) -> Result<Output> {
+        let overview = &self.overview;
+        let verdict = self.check.as_ref().and_then(|check| check.verdict(overview, filter));
+        let text = match args.write_page(overview)? {
+            _ if args.page_is_printed() => page::render(overview, false),
+            _ if context.json && verdict.is_none() => return Output::streamed(self),
+            _ if context.json => return Ok(Output::new(self, "")?.failing(verdict)),
+            Some(path) => format!("wrote {}", path.display()),
+            None => {
+                describe_devices(&overview.devices, filter.model.as_ref(), leases::now())
+                    + &summarise(overview)
+            }
+        };
+        Ok(Output::new(json!({}), text)?.failing(verdict))
+    }
+}
+
+impl Args {
+    fn page_is_printed(&self) -> bool {
+        self.html.as_deref() == Some(Path::new("-"))
+    }
+
+    /// Returns the file, if one was asked for.
+    fn write_page(&self, overview: &Overview) -> Result<Option<PathBuf>> {
+        let Some(path) = self.html.as_deref().filter(|_| !self.page_is_printed()) else { return Ok(None) };
+        let (path, page) = (follow_links(path)?, page::render(overview, self.watch));
+        durable::replace_keeping_access(&path, page.as_bytes(), durable::PUBLIC).map(|()| Some(path))
     }
 }
 
 pub fn status(context: &Context, args: &Args) -> Result<Output> {
-    let (watch, html) = (args.watch, args.html.as_deref());
-    let (config, to_stdout) = (&*context.config, html == Some(Path::new("-")));
+    let (config, watch, to_stdout) = (&*context.config, args.watch, args.page_is_printed());
     if (watch || to_stdout) && context.json || (watch && to_stdout) {
         fail!(
             BadArguments,
@@ -84,8 +116,14 @@ pub fn status(context: &Context, args: &Args) -> Result<Output> {
         );
     }
     let (mut file, mut history) = (FleetFile::read(config)?.contents, Recorder::for_reading(config)?);
+    if !args.reports.is_empty() {
+        let CarriedBack { census, made_at, warnings } =
+            carried::read(&config.mqtt.fleet, &file, &args.reports)?;
+        let filter = args.filter.to_filter(leases::now())?;
+        return Status::of(&census, &file, &made_at, warnings, &filter, args).show(context, args, &filter);
+    }
     let (mut observer, mut shown) = (Observer::open(&config.mqtt, &file)?, String::new());
-    let (html, mut unreadable) = (html.filter(|_| !to_stdout).map(follow_links).transpose()?, None);
+    let mut unreadable = None;
     loop {
         let of_file =
             editor::warnings(config, &observer, &file)?.into_iter().chain(leases::warnings(config, &file));
@@ -94,27 +132,12 @@ pub fn status(context: &Context, args: &Args) -> Result<Output> {
         if observer.outage.is_none() {
             history.look(&observer.census, &file);
         }
-        let status = Status::of(&observer, &file, &history, warnings, &filter, args);
+        let status = Status::of(&observer.census, &file, &history.last_seen, warnings, &filter, args);
+        if !watch {
+            return status.show(context, args, &filter);
+        }
         let overview = &status.overview;
-        let verdict = status.check.as_ref().and_then(|check| check.verdict(overview, &filter));
-        if to_stdout {
-            return Ok(Output::new(json!({}), page::render(overview, false))?.failing(verdict));
-        }
-        if let Some(path) = &html {
-            durable::replace_keeping_access(path, page::render(overview, watch).as_bytes(), durable::PUBLIC)?;
-        }
-        match &html {
-            _ if watch => {}
-            _ if context.json && verdict.is_none() => return Output::streamed(&status),
-            _ if context.json => return Ok(Output::new(&status, "")?.failing(verdict)),
-            Some(path) => {
-                return Ok(Output::new(json!({}), format!("wrote {}", path.display()))?.failing(verdict));
-            }
-            None => {
-                let devices = describe_devices(&overview.devices, filter.model.as_ref(), leases::now());
-                return Ok(Output::new(json!({}), devices + &summarise(overview))?.failing(verdict));
-            }
-        }
+        args.write_page(overview)?;
         let summary = output::printable(&summarise(overview));
         if summary != shown {
             let clear = if std::io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "\n" };

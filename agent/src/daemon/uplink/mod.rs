@@ -2,6 +2,7 @@
 
 mod answers;
 mod attendance;
+mod carried;
 mod fit;
 mod presence;
 mod reports;

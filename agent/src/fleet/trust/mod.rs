@@ -5,7 +5,7 @@ mod checks;
 mod overview;
 mod reach;
 
-pub(crate) use super::trust_file::keys;
+pub(crate) use super::trust_file::{keys, read as recorded_updates};
 pub(crate) use change::{Change, change};
 pub(crate) use checks::Options;
 pub(crate) use overview::{Overview, overview};

@@ -1,5 +1,6 @@
 //! Keys with roles, changed from afar, and what else an operator may do with a key.
 
+mod air_gap;
 mod overrides;
 mod pull;
 mod rotation;

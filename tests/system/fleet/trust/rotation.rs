@@ -58,6 +58,12 @@ fn a_device_refuses_an_update_that_is_replayed_forked_or_would_lock_everyone_out
     let first = site.broker.retained("desired");
     site.grant("ci", "release", "root");
     site.await_trust();
+    let message = |topic: &str| serde_json::from_slice::<Value>(&site.broker.retained(topic)).unwrap();
+    let messages = json!([["desired", message("desired")], ["state", message("devices/cam-0/state")]]);
+    let schema = in_repository("docs/protocol.schema.json");
+    let checked = python("tests/check_messages.py", &[schema.to_str().unwrap()], &messages.to_string());
+    assert_eq!(checked["problems"], json!([]));
+
     let root: (_, &[_]) = ("root", &["root"]);
     for (message, code, part) in [
         (first, "stale_generation", "older than update 2"),
