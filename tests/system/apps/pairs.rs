@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
-/// More than a device keeps, so that builds and clean-ups go on throughout.
-const VERSIONS: u8 = 7;
+/// The switches go back and forth between two versions, and after this many, two new ones are built.
+const SWITCHES_PER_PAIR: u32 = 20;
 
 /// The version that a member's files are of, if they are whole.
 fn version_in(folder: &Path) -> Option<u8> {
@@ -45,10 +45,11 @@ fn never_sees_a_mixed_pair(switches: u32) {
     });
     let mut killed_between_links = 0;
     for switch in 1..=switches {
-        let (version, before) = ((switch % u32::from(VERSIONS)) as u8, link.read_link().unwrap());
+        let (version, before) =
+            ((switch / SWITCHES_PER_PAIR * 2 + switch % 2) as u8, link.read_link().unwrap());
         device.run(&format!("{} --no-wait", install_line(&device, version)));
-        // Half of the kills fall in the builds and tests, and the others in the moment after the set's rename.
-        if switch % 2 == 0 {
+        // Half of the kills fall at any time, and the others in the moment after the set's rename.
+        if random.bool() {
             std::thread::sleep(Duration::from_millis(random.u64(..600)));
         } else {
             let started = std::time::Instant::now();

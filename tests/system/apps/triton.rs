@@ -10,6 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 const SWITCHES: u8 = 20;
+/// The switches go round these.
+const VERSIONS: u8 = 3;
 
 /// Stopped in order, since it leaves processes and shared memory behind otherwise.
 struct Triton(Process);
@@ -72,6 +74,7 @@ fn install_line(device: &Device, version: u8) -> String {
 
 fn no_request_fails(mode: &str) {
     let (device, port) = (Device::real(RTX_1_7), free_port());
+    device.configure("check_runtimes_every = '1h'");
     std::fs::create_dir(device.path("repository")).unwrap();
     let add = format!(
         "app add triton --kind triton --model det --repository repository --url http://127.0.0.1:{port}"
@@ -98,7 +101,7 @@ fn no_request_fails(mode: &str) {
         until(|| client.is_finished() || answers.lock().unwrap().last() == expected.last());
     };
     await_answer_of(first);
-    (1..=SWITCHES).for_each(|version| await_answer_of(device.run(&install_line(&device, version))));
+    (1..=SWITCHES).for_each(|switch| await_answer_of(device.run(&install_line(&device, switch % VERSIONS))));
     await_answer_of(device.run("rollback det"));
 
     device.write("refuse", "");
@@ -110,7 +113,7 @@ fn no_request_fails(mode: &str) {
     assert_has(refusal, if mode.is_empty() { "this plan does not load" } else { "within 20 s" });
     assert_eq!(
         super::layouts::check_of(&device, "triton")["message"],
-        format!("serves det {}", SWITCHES - 1)
+        format!("serves det {}", (SWITCHES - 1) % VERSIONS)
     );
 
     is_over.store(true, Relaxed);

@@ -66,7 +66,8 @@ fn a_rollback_fails_if_the_app_does_not_take_the_engine() {
         "config.d/web.toml",
         format!("[apps.web]\nmodels = ['det']\nreload.http = '{nobody}'\nconfirm.within = '50ms'"),
     );
-    assert_has(device.refuses("rollback det", "unreachable"), "web was not reloaded");
+    // One that is down has not refused it.
+    assert_has(&device.run("rollback det")["reason"], "waits for web to start");
 
     device.write("config.d/web.toml", "[apps.cam]\nstop = 'true'\nstart = 'false'\nstop_for = ['switch']");
     assert_has(device.refuses("rollback det", "hook_failed"), "cam");
