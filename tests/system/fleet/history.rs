@@ -78,6 +78,14 @@ fn what_was_published_without_a_history_is_not_put_down_to_the_next_command() {
     assert_eq!(last, "8 rebuild new driver");
     assert!(found.contains(&"7 null null".into()) && found.iter().all(|line| line.ends_with("null null")));
 
+    operator.run("key new root --no-password");
+    operator.write("ops.pub", read(in_repository("tests/golden/1/ops.pub")));
+    operator.configure("trust.root_keys = ['root.pub']\ntrust.keys = ['ops.pub']");
+    operator.run("fleet trust add ops.pub --role rollout --key root.key --message 'new operator'");
+    let last = operator.run("fleet history --offline --limit 1")["entries"].take();
+    assert_eq!(lines(&last, "event message"), ["trust new operator"]);
+    assert_has(read(operator.path("root.pub")), last[0]["key"].as_str().unwrap());
+
     // A history that cannot be written must not hold up an order.
     let log = operator.path("fleet.history.jsonl");
     std::fs::remove_file(&log).and_then(|()| std::fs::create_dir(&log)).unwrap();

@@ -89,14 +89,19 @@ fn columns(headings: &Row, ignored: &[String]) -> Result<Vec<Column>> {
     Ok(columns)
 }
 
-/// A spreadsheet takes a serial number for a quantity, and saves it as 1.42E+12 or 1420000000000.00.
+/// A spreadsheet takes a serial number for a quantity, and saves it as 1.42E+12, 1420000000000.00 or 1.420.000.000.000.
 fn parse_id(cell: &str) -> Result<Name> {
     let is_number =
         cell.starts_with(|c: char| c.is_ascii_digit()) && cell.replace(',', ".").parse::<f64>().is_ok();
     let (_, fraction) = cell.split_once(['.', ',']).unwrap_or_default();
     let is_rewritten =
         fraction.contains(['e', 'E']) || (!fraction.is_empty() && fraction.bytes().all(|it| it == b'0'));
-    if is_number && (is_rewritten || cell.contains('+')) {
+    // Fewer groups may be an IP address.
+    let is_grouped = cell.split('.').count() > 4
+        && cell.split('.').all(|group| group.len() <= 3 && group.parse::<u16>().is_ok());
+    if cell.is_empty() {
+        fail!(BadArguments, "this row has no id");
+    } else if is_grouped || is_number && (is_rewritten || cell.contains('+')) {
         fail!(
             BadArguments,
             "the id {cell:?} was saved as a number; format its column as text, and enter it again"
@@ -202,6 +207,8 @@ mod tests {
             ("id,fingerprint\n", "no device"),
             ("id,fingerprint\n\n\n1.42E+12,$A", "line 4: the id \"1.42E+12\" was saved as a number"),
             ("id;fingerprint\n1420,00;$A", "saved as a number"),
+            ("id;fingerprint\n1.420.000.000.123;$A", "saved as a number"),
+            ("id;fingerprint\n;$A", "line 2: this row has no id"),
             ("id,fingerprint\na,$A\nb,12", "line 3: b: a fingerprint is 32"),
             ("id,fingerprint\na,$A\na,$B", "lines 2 and 3"),
             ("id,fingerprint,builder\na,$A,maybe", "neither yes nor no"),

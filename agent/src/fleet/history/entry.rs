@@ -10,7 +10,8 @@ keywords!(
     Event {
         Ordered = "ordered",
         Live = "live", RolledBack = "rolled_back", Gone = "gone", Failed = "failed", Recovered = "recovered",
-        Enrolled = "enrolled", Labelled = "labelled", Replaced = "replaced", Forgotten = "forgotten";
+        Enrolled = "enrolled", Labelled = "labelled", Replaced = "replaced", Forgotten = "forgotten",
+        Trust = "trust", Pulled = "pulled";
         /// From a newer Stoker.
         Other
     }
@@ -126,7 +127,7 @@ impl Entry {
                 format!("{subject}failed ({}): {detail}", text::or_unknown(self.code))
             }
             (Event::Recovered, _) => "the failure has ended".into(),
-            (Event::Replaced, _) => detail.clone(),
+            (Event::Replaced | Event::Trust | Event::Pulled, _) => detail.clone(),
             (event, _) => format!("{event} {detail}").trim_end().into(),
         };
         let runtime = self.runtime.as_ref().filter(|it| **it != Name::default_name());

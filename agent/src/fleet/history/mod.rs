@@ -47,8 +47,19 @@ pub(crate) fn note(file: &FleetFile, event: Event, devices: impl IntoIterator<It
         cause: Some(cause.clone()),
         ..Entry::new(cause.at, event)
     };
-    let entries = Vec::from_iter(by_detail.into_iter().map(entry).filter(|_| file.path.exists()));
-    if let Err(error) = Log::beside(&file.path).append(&entries) {
+    append_once(file, &Vec::from_iter(by_detail.into_iter().map(entry)));
+}
+
+/// Records what an operator did to the whole fleet, other than an order for a model.
+pub(crate) fn note_for_all(file: &FleetFile, event: Event, key: Option<String>, detail: String) {
+    let cause = cause(key);
+    append_once(file, &[Entry { detail, cause: Some(cause.clone()), ..Entry::new(cause.at, event) }]);
+}
+
+fn append_once(file: &FleetFile, entries: &[Entry]) {
+    if file.path.exists()
+        && let Err(error) = Log::beside(&file.path).append(entries)
+    {
         tracing::warn!("the history was not written: {error}");
     }
 }

@@ -4,6 +4,7 @@ mod merge;
 mod rollouts;
 
 use super::file::{Contents, FleetFile};
+use super::history::{self, Event};
 use super::{observer::Observer, trust_file};
 use crate::base::{Code, Error, Name, Result};
 use crate::config::Config;
@@ -126,6 +127,9 @@ impl Pull {
         if Self::merge(&self.copies, &self.left, &mut file.contents) != self.outcome {
             fail!(Busy, "{} was changed meanwhile, so nothing was done; run this again", file.path.display());
         }
-        file.save()
+        file.save()?;
+        let detail = format!("took generation {} from the broker", self.outcome.generation);
+        history::note_for_all(&file, Event::Pulled, None, detail);
+        Ok(())
     }
 }

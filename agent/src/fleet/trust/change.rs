@@ -7,6 +7,7 @@ use crate::config::Config;
 use crate::fleet::census::Census;
 use crate::fleet::editor::{Editor, Extent};
 use crate::fleet::file::FleetFile;
+use crate::fleet::history::{self, Event};
 use crate::fleet::trust_file;
 use crate::protocol::trust::{Chain, Grant, LARGEST_LEAP, Update};
 use crate::protocol::{envelope, topics};
@@ -71,6 +72,7 @@ pub(crate) fn change(config: &Config, change: &Change, options: &Options) -> Res
     warnings.extend(check_losses(&editor, contents, (&before, &update), &chain, options)?);
 
     trust_file::save(config, &chain)?;
+    history::note_for_all(&fleet_file, Event::Trust, Some(options.root.id()), message.clone());
     let sent = match options.successor.filter(|_| contents.all.generation > 0) {
         Some(successor) => {
             drop(fleet_file);
@@ -92,7 +94,7 @@ pub(crate) fn change(config: &Config, change: &Change, options: &Options) -> Res
 
 /// For a fleet that has never had a broker, whose updates travel in bundles.
 fn record(config: &Config, change: &Change, root: &SigningKey) -> Result<Changed> {
-    let _turn = FleetFile::read_to_change(config)?;
+    let fleet_file = FleetFile::read_to_change(config)?;
     let mut chain = blank_chain(config, root)?;
     let unknown = |error| error!(BadSignature, "{error}; {LIST_THE_ROOT}");
     chain.follow(&trust_file::read(config)?).map_err(unknown).at(&trust_file::path(config)?)?;
@@ -107,6 +109,7 @@ fn record(config: &Config, change: &Change, root: &SigningKey) -> Result<Changed
     };
     append(&mut chain, &update, root)?;
     trust_file::save(config, &chain)?;
+    history::note_for_all(&fleet_file, Event::Trust, Some(root.id()), message.clone());
     Ok(Changed { update: chain.number(), sent: false, message, warnings: Vec::new() })
 }
 
