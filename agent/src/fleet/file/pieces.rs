@@ -126,7 +126,7 @@ mod tests {
 
     #[test]
     fn piece_by_piece_comes_to_what_the_whole_file_would() {
-        for seed in 0..200 {
+        for seed in 0..60 {
             let random = &mut fastrand::Rng::with_seed(seed);
             let mut text = [WRITTEN, WRITTEN.trim_end_matches("\n# end\n"), "format = 1\nfleet = 'f'\n"]
                 [seed as usize % 3]

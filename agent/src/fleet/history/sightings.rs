@@ -112,8 +112,9 @@ impl Comparison<'_> {
         self.note_fault(own, refused, |this| Entry::new(this.at, Event::Failed), None);
         let Some(report) = device.report.as_deref() else { return };
         for status in &report.models {
-            // An engine counts as live once its apps have had their say.
-            let is_settled = !matches!(status.state, status::State::Switching | status::State::Confirming);
+            // An engine counts as live once its apps have had their say, or if none is there to say anything.
+            let is_settled = !(status.pending
+                && matches!(status.state, status::State::Switching | status::State::Confirming));
             if is_settled
                 && (device.fingerprint.is_some()
                     || self.state.plans.contains_key(&(None, status.name.clone())))

@@ -17,6 +17,8 @@ pub(super) struct Slot {
     pub live: Option<Digest>,
     /// What it would be a rollback to return to, latest last.
     pub earlier: Vec<Digest>,
+    /// What it last went back from, until the failure that explains that.
+    undone: Option<Digest>,
     pub fault: Option<(Code, Option<Digest>)>,
 }
 
@@ -111,8 +113,12 @@ impl State {
             return false;
         }
         slot.at = entry.at;
+        // An engine that an app refuses at once is never noted as live, though the device did go back from it.
+        let was_refused = entry.code == Some(Code::NotConfirmed)
+            && ![slot.live, slot.undone.take()].contains(&entry.release);
         if entry.event.is_switch() {
             let left = std::mem::replace(&mut slot.live, entry.release);
+            slot.undone = left.filter(|_| entry.event == Event::RolledBack);
             match slot.earlier.iter().position(|release| Some(*release) == entry.release) {
                 Some(position) => slot.earlier.truncate(position),
                 None => slot.earlier.extend(left.filter(|_| entry.release.is_some())),
@@ -122,12 +128,41 @@ impl State {
             slot.fault = fault;
         }
         if let Some(model) = &entry.model {
-            // An engine that an app refuses is never noted as live, though the device did go back from it.
-            let was_refused = entry.code == Some(Code::NotConfirmed) && slot.live != entry.release;
             let totals = self.totals.entry(model.clone()).or_default();
             totals.failures += u64::from(entry.event == Event::Failed);
             totals.rollbacks += u64::from(entry.event == Event::RolledBack || was_refused);
         }
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn totals(events: &[(Event, u8)]) -> (u64, u64) {
+        let (mut state, name) = (State::default(), Name::default_name());
+        for (time, (event, release)) in (0..).zip(events) {
+            let entry = Entry {
+                model: Some(name.clone()),
+                release: Some(Digest::of(&[*release])),
+                code: (*event == Event::Failed).then_some(Code::NotConfirmed),
+                devices: vec![name.clone()],
+                ..Entry::new(Time(time), *event)
+            };
+            assert!(state.take(entry.clone()).is_some() && state.take(entry).is_none());
+        }
+        (state.totals[&name].failures, state.totals[&name].rollbacks)
+    }
+
+    #[test]
+    fn a_refused_engine_is_one_rollback_whether_or_not_it_was_seen_live() {
+        use Event::*;
+        assert_eq!(totals(&[(Live, 1), (Failed, 2)]), (1, 1));
+        assert_eq!(
+            totals(&[(Live, 1), (Live, 2), (RolledBack, 1), (Failed, 2), (Recovered, 2), (Failed, 2)]),
+            (2, 2)
+        );
+        assert_eq!(totals(&[(Live, 1), (Failed, 1)]), (1, 0));
     }
 }
