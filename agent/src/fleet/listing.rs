@@ -66,7 +66,7 @@ impl Model {
             state: status.state,
             reason: status.reason.clone(),
             fault: status.fault().cloned(),
-            pending: status.pending,
+            pending: status.is_on_its_way(),
             overridden: status.pinned,
             remarks: text::join(measures.iter().flatten().chain(&status.judged).chain(&status.notes), " · "),
         }

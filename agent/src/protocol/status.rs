@@ -104,6 +104,11 @@ impl ModelStatus {
         self.error.as_ref().or(self.unconfirmed.as_ref())
     }
 
+    /// A report may have been sent during housekeeping, whose end is no news, so `pending` alone does not say.
+    pub(crate) fn is_on_its_way(&self) -> bool {
+        self.pending && !matches!(self.state, State::Installed | State::Serving)
+    }
+
     /// As in "fps 29.7 (before: 30.1), people 41".
     pub(crate) fn describe_numbers(&self) -> String {
         let before =

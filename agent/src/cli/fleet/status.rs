@@ -242,7 +242,7 @@ fn describe_devices(devices: &[Device], only: Option<&Name>, now: Time) -> Strin
             let state =
                 format!("{}{unverified}{}", model.state, if model.pinned { ", local override" } else { "" });
             let needs_reason =
-                model.pending || model.error.is_some() || matches!(model.state, State::Other(_));
+                model.is_on_its_way() || model.error.is_some() || matches!(model.state, State::Other(_));
             let remarks = || text::join(model.notes.iter().chain(&model.judged), "; ");
             let detail = text::excerpt(&if needs_reason { model.reason.clone() } else { remarks() });
             rows.push([
