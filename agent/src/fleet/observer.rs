@@ -44,6 +44,7 @@ pub struct Observer {
     doubts_wildcard: bool,
     may_send: bool,
     surveyed_at: Instant,
+    caught_up_at: Instant,
     /// The topics with a message since the last connect or refresh.
     heard: BTreeSet<String>,
     unconfirmed_subscriptions: usize,
@@ -126,6 +127,7 @@ impl Observer {
             doubts_wildcard: false,
             may_send: true,
             surveyed_at: Instant::now(),
+            caught_up_at: Instant::now(),
             heard: BTreeSet::new(),
             unconfirmed_subscriptions: 0,
             questions: BTreeMap::new(),
@@ -170,7 +172,7 @@ impl Observer {
         true
     }
 
-    /// What an observer that stays calls in its loop.
+    /// What an observer that stays calls in its loop. Afterwards the census is current, or `outage` says why not.
     pub fn listen(&mut self, time: Duration) {
         self.listen_until(time, |_| false);
         if self.outage.is_none() {

@@ -145,3 +145,22 @@ fn a_lease_is_renewed_and_a_watcher_sees_it_end() {
     until(|| read(&page).contains(">1</b><small>of 2 devices online"));
     assert_ne!(site.broker.retained("devices/cam-0/online"), first);
 }
+
+#[test]
+#[ignore = "it waits for a minute; run `make brokers`"]
+fn a_soak_does_not_end_while_the_operators_link_is_silently_dead() {
+    let site = Site::scripted(2);
+    site.roll_out(1, "--wait");
+    let (link, forget) = relay::forgetful_nat(&site.broker);
+    site.operator.configure(&link);
+    let line = site.rollout_line(2, "--waves 50 --soak 10s");
+    let mut rollout = site.operator.spawn(site.operator.command(&line));
+    until(|| read(site.operator.path("daemon.log")).contains("soaking"));
+    forget();
+    let first = site.live().find('2').unwrap();
+    site.devices[first].script(json!({"cudnn": "9.4.0", "verify": "crash"}));
+    site.devices[first].attempt("sync");
+    assert!(!rollout.0.wait().unwrap().success());
+    assert_has(read(site.operator.path("daemon.log")), "halted");
+    assert_eq!(read(site.devices[1 - first].path("daemon.log")).matches("starting FetchRelease").count(), 1);
+}

@@ -104,16 +104,21 @@ fn conforms(mut stage: Stage, lacks: &[&str]) {
         );
     });
     assert!(gateway.as_ref().is_none_or(|gateway| gateway.tunnels() > site.devices.len()));
+
+    // A board loses power.
+    stage.site.daemons[3] = None;
+    stage.site.await_status(|status| status["devices"][3]["online"] == false);
 }
 
 /// None of the devices is in the fleet file.
 fn a_tenth_is_a_tenth(mut stage: Stage) {
     (0..200).for_each(|_| stage.add(""));
     let site = &stage.site;
-    until(|| {
-        site.devices.iter().all(|device| read(device.path("daemon.log")).contains("connected to the broker"))
-    });
-    site.devices.iter().for_each(|device| drop(device.run("detect")));
+    // Asking the broker would help the rollout's own census.
+    for device in &site.devices {
+        let has_logged = |part| read(device.path("daemon.log")).contains(part);
+        until(|| has_logged("connected to the broker") && has_logged("runtime default: scripted"));
+    }
     site.operator.release(1, "");
     let _rollout = site
         .operator

@@ -1,8 +1,8 @@
 //! Connections that fail quietly, strict brokers, proxies, and what `setup` and `doctor` say of them.
 
 use super::*;
-use crate::support::network::Gateway;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use crate::support::{makes::Make, network::Gateway};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -35,15 +35,11 @@ fn a_lost_confirmation_of_a_subscription_does_not_leave_a_device_deaf() {
 #[ignore = "it waits for a minute; run `make brokers`"]
 fn a_connection_that_a_nat_has_dropped_is_given_up_at_its_next_use() {
     let (broker, device) = (Broker::start(), Device::scripted(json!({})));
-    let (made, dropped) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
-    let forgotten = dropped.clone();
-    device.configure(&relay(&broker, move || {
-        let (number, forgotten) = (made.fetch_add(1, SeqCst), forgotten.clone());
-        move |_: &mut Packet| number >= forgotten.load(SeqCst)
-    }));
+    let (link, forget) = relay::forgetful_nat(&broker);
+    device.configure(&link);
     let _daemon = device.start();
     broker.retained("devices/cam/state");
-    dropped.store(1, SeqCst);
+    forget();
     device.install(1, "");
     until(|| document_in(&broker.retained("devices/cam/state"))["models"][0]["version"] == "1");
 }
@@ -184,6 +180,8 @@ fn a_proxy_comes_from_the_config_or_the_environment_and_no_proxy_overrules_both(
             Err(error.to_string())
         }
     };
+    device.configure(&format!("mqtt.url = '{}'", gateway.url));
+    assert_has(connect(&[]).unwrap_err(), "tls_failed");
     device.configure(&gateway.config());
     assert_eq!(connect(&[("HTTPS_PROXY", &proxy), ("NO_PROXY", "")]), Ok(true));
     assert_eq!(connect(&[("HTTPS_PROXY", &proxy), ("NO_PROXY", "example.com, 127.0.0.0/8")]), Ok(false));
@@ -201,6 +199,16 @@ fn a_proxy_comes_from_the_config_or_the_environment_and_no_proxy_overrules_both(
         refusal.contains("opened no tunnel") && refusal.contains("403") && !refusal.contains("sesame"),
         "{refusal}"
     );
+}
+
+#[test]
+fn a_fleets_name_may_have_a_dot_where_that_is_a_separator() {
+    let mut site = Site::around(Broker::of(Make::Nats, String::new()), Operator::new());
+    site.operator.configure(&format!("{}\nmqtt.fleet = 'acme.lab'", site.broker.config()));
+    site.add(Device::bare(), "mqtt.fleet = 'acme.lab'");
+    site.start(0);
+    site.await_status(|status| status["devices"][0]["online"] == true);
+    assert_eq!(site.fleet("why cam-0")["fresh"], true);
 }
 
 #[test]

@@ -4,6 +4,7 @@ use super::Broker;
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 pub const CONNECT: u8 = 1;
@@ -134,6 +135,17 @@ pub fn capping_wildcards(broker: &Broker, limit: usize) -> String {
             !is_for_wildcard || left.checked_sub(1).map(|fewer| left = fewer).is_some()
         }
     })
+}
+
+/// Returns the config, and a function after which the connections made so far carry nothing, but stay open.
+pub fn forgetful_nat(broker: &Broker) -> (String, impl Fn() + use<>) {
+    let (made, forgotten) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+    let (counter, limit) = (made.clone(), forgotten.clone());
+    let config = relay(broker, move || {
+        let (number, limit) = (counter.fetch_add(1, SeqCst), limit.clone());
+        move |_: &mut Packet| number >= limit.load(SeqCst)
+    });
+    (config, move || forgotten.store(made.load(SeqCst), SeqCst))
 }
 
 /// The last level of each topic that was published on, and the payload.

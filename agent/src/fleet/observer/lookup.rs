@@ -5,7 +5,7 @@ use crate::base::{Name, Result};
 use crate::mqtt::link::FILTERS_PER_SUBSCRIBE;
 use crate::protocol::topics::{self, Leaf};
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// MQTT has no sign for the end of the retained messages, so a silence this long stands for one.
 const END_OF_RETAINED: Duration = Duration::from_millis(400);
@@ -63,7 +63,9 @@ impl Observer {
     /// Subscribing again changes nothing, but its answer queues behind all that the broker has sent so far.
     pub(super) fn catch_up(&mut self) -> Result<()> {
         self.subscribe(&[topics::of_all_devices(&self.fleet, Leaf::Reply)]);
-        self.await_confirmations(0)
+        self.await_confirmations(0)?;
+        self.caught_up_at = Instant::now();
+        Ok(())
     }
 
     fn has_heard(&self, topics: &[String]) -> bool {

@@ -20,6 +20,8 @@ const MOST_JITTER: Duration = Duration::from_secs(5);
 /// For an LTE modem to wake, and its answer to arrive.
 const ROUND_TRIP: Duration = Duration::from_secs(1);
 const RECONNECTS_WITHIN: Duration = Duration::from_secs(10);
+/// A dead link is as silent as a healthy fleet, so a soak must not end on silence alone.
+const CATCH_UP_EVERY: Duration = Duration::from_secs(2);
 const REFRESH_EVERY: Duration = Duration::from_secs(300);
 /// A large fleet is read again less often, which bounds the traffic.
 const REFRESH_FOR_EACH_DEVICE: Duration = Duration::from_millis(500);
@@ -132,6 +134,9 @@ impl Observer {
 
     /// For an observer that stays: a broker may drop a message without dropping the connection.
     pub(super) fn keep_current(&mut self) -> Result<()> {
+        if self.caught_up_at.elapsed() > CATCH_UP_EVERY {
+            self.catch_up()?;
+        }
         let devices = u32::try_from(self.census.devices.len()).unwrap_or(u32::MAX);
         let is_due = self.surveyed_at.elapsed() > REFRESH_EVERY.max(REFRESH_FOR_EACH_DEVICE * devices);
         if is_due && matches!(self.scope, Scope::Fleet) {
