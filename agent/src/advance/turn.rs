@@ -48,6 +48,9 @@ pub enum Milestone {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
     Builders(Vec<Name>),
+    /// It is on its way from this builder.
+    Plan(Name),
+    Upload,
     /// Those that have not finished.
     Devices(Vec<Name>),
     Soak {
@@ -75,6 +78,8 @@ impl fmt::Display for Reason {
         let some = |ids| text::excerpt(&text::join(ids, ", "));
         match self {
             Self::Builders(ids) => write!(f, "building on {}", some(ids)),
+            Self::Plan(builder) => write!(f, "fetching the plan from {builder}"),
+            Self::Upload => f.write_str("uploading the builders' plans"),
             Self::Devices(ids) if ids.is_empty() => f.write_str("no device has tried it yet"),
             Self::Devices(ids) => write!(f, "waiting for {}", some(ids)),
             Self::Soak { left } => write!(f, "soaking, with {left} left"),

@@ -23,7 +23,11 @@ impl Site {
 }
 
 /// The first device of each class builds, and the last third is away. There is no file host.
-fn a_fleet_is_rolled_out_by_a_controller_alone(devices: Vec<Device>, classes: usize) {
+pub(super) fn a_fleet_is_rolled_out_by_a_controller_alone(
+    devices: Vec<Device>,
+    classes: usize,
+    released: &[usize],
+) {
     let (mut site, count, seed) = (Site::empty(), devices.len(), fastrand::u64(..));
     let (random, present) = (&mut fastrand::Rng::with_seed(seed), count - count / 3);
     println!("the kills have the seed {seed}");
@@ -33,12 +37,14 @@ fn a_fleet_is_rolled_out_by_a_controller_alone(devices: Vec<Device>, classes: us
         device.path("state/device.pub")
     };
     let builder_keys: Vec<_> = devices[..classes].iter().map(builder_key).collect();
-    let roles = format!(
-        "trust.rollout_keys = [{}]\ntrust.builder_keys = {}",
-        json!(site.operator.path("controller.pub")),
-        json!(builder_keys)
-    );
-    devices.into_iter().for_each(|device| site.add(device, &roles));
+    let [operator, controller] = ["ops.pub", "controller.pub"].map(|name| json!(site.operator.path(name)));
+    let with_roles =
+        format!("trust.rollout_keys = [{controller}]\ntrust.builder_keys = {}", json!(builder_keys));
+    let without_roles = format!("trust.keys = [{operator}, {controller}]");
+    for (number, device) in devices.into_iter().enumerate() {
+        device.use_released(released.contains(&number));
+        site.add(device, if released.contains(&number) { &without_roles } else { &with_roles });
+    }
     site.start_all();
     (0..classes).for_each(|number| site.enroll(number, "--builder"));
     (present..count).for_each(|number| site.stop(number));
@@ -68,14 +74,18 @@ fn a_fleet_is_rolled_out_by_a_controller_alone(devices: Vec<Device>, classes: us
 
 #[test]
 fn a_controller_that_is_killed_takes_a_fleet_through_a_wipe_and_lets_late_devices_in() {
-    a_fleet_is_rolled_out_by_a_controller_alone((0..4).map(|_| Device::scripted(json!({}))).collect(), 1);
+    a_fleet_is_rolled_out_by_a_controller_alone(
+        (0..4).map(|_| Device::scripted(json!({}))).collect(),
+        1,
+        &[],
+    );
 }
 
 #[test]
 #[ignore = "run by `make test-controller`"]
 fn thirty_daemons_in_three_classes_are_rolled_out_by_a_controller_alone() {
     let devices = (0..30).map(|number| Device::real([RTX_1_5, RTX_1_6, RTX_1_7][number % 3]));
-    a_fleet_is_rolled_out_by_a_controller_alone(devices.collect(), 3);
+    a_fleet_is_rolled_out_by_a_controller_alone(devices.collect(), 3, &[]);
 }
 
 #[test]
@@ -132,4 +142,19 @@ fn a_key_that_no_device_trusts_moves_nothing_and_withdraws_nothing() {
     site.broker.retain("desired", b"");
     site.operator.refuses("fleet advance --key other.key", "bad_signature");
     assert_eq!(read(site.operator.path("fleet.toml")), before);
+}
+
+#[test]
+fn a_slow_upload_does_not_hold_the_controller_up() {
+    let mut site = Site::scripted(1);
+    site.operator.write("upload", "touch uploading; while [ -e uploading ]; do sleep 0.2; done");
+    let line = "fleet controller --key ops.key --upload 'sh upload'";
+    let _controller = site.operator.spawn(site.operator.command(line));
+    site.roll_out(1, "--detach --builder cam-0");
+    until(|| site.operator.path("uploading").exists());
+    site.broker.restart();
+    assert_eq!(document_in(&site.broker.retained("desired"))["rules"]["det"][0]["target"]["stage"], true);
+
+    std::fs::remove_file(site.operator.path("uploading")).unwrap();
+    assert_eq!(site.operator.run("fleet wait det --timeout 3m")["outcome"], "complete");
 }

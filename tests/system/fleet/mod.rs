@@ -2,6 +2,7 @@
 
 mod attendance;
 mod census;
+mod compat;
 mod conformance;
 mod connections;
 mod controller;
@@ -14,6 +15,7 @@ mod history;
 mod hostile;
 mod identity;
 mod link;
+mod notices;
 mod numbers;
 mod orders;
 mod patches;

@@ -14,6 +14,7 @@ pub struct Request {
     pub method: String,
     pub target: String,
     head: String,
+    pub body: Vec<u8>,
 }
 
 impl Request {
@@ -155,13 +156,9 @@ impl Shared {
             stream.read_line(&mut head).ok().filter(|count| *count > 0)?;
         }
         let mut words = head.split(' ').map(String::from);
-        let request = Request { method: words.next()?, target: words.next()?, head };
-        stream
-            .read_exact(&mut vec![
-                0;
-                request.header("content-length").map_or(0, |length| length.parse().unwrap())
-            ])
-            .ok()?;
+        let mut request = Request { method: words.next()?, target: words.next()?, head, body: Vec::new() };
+        request.body = vec![0; request.header("content-length").map_or(0, |length| length.parse().unwrap())];
+        stream.read_exact(&mut request.body).ok()?;
         self.requests.lock().unwrap().push(request.clone());
         let answer = self.script.lock().unwrap()(&request);
         let (status, body) = self.compose(&request, &answer);

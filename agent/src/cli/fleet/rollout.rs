@@ -119,6 +119,8 @@ fn describe(outcome: &Outcome, options: &Options) -> String {
     text += &describe_failures(&outcome.failures);
     if options.hosting.is_broker_alone() && matches!(outcome.outcome, Ending::Published | Ending::Complete) {
         text += "No --url was given, so devices that lack it need `stoker fleet serve` to be running.";
+    } else if options.hosting.is_broker_alone() && outcome.outcome == Ending::Detached {
+        text += "No --url was given, so devices need the controller or `stoker fleet serve` for its files.";
     }
     text
 }

@@ -92,6 +92,7 @@ pub(crate) fn advance(
         releases: setup.releases.clone(),
         skip_checks,
         serves_all: false,
+        waits_for_transfers: true,
         lease: ADVANCE_LEASE,
     };
     let mut mover = Mover::new(Editor::open(config, key)?, means);
@@ -150,6 +151,7 @@ impl Controller<'_> {
             releases: setup.releases.clone(),
             skip_checks,
             serves_all: true,
+            waits_for_transfers: false,
             lease: CONTROLLER_LEASE,
         };
         let mut controller = Controller {

@@ -77,6 +77,7 @@ impl<'a> Rollout<'a> {
             releases: vec![release.folder.0.clone()],
             skip_checks: *skip_checks,
             serves_all: false,
+            waits_for_transfers: false,
             lease: LEASE,
         };
         Self {
@@ -93,7 +94,7 @@ impl<'a> Rollout<'a> {
     fn target(&mut self) -> Result<Target> {
         let (Editor { contents, config, .. }, outcome) = (&self.mover.editor, &mut self.outcome);
         contents.refuse_reused_version(&outcome.name, &outcome.version, self.release.id)?;
-        warn(&mut outcome.warnings, patching::add(&self.mover.editor, &self.release, &[]));
+        warn(&mut outcome.warnings, patching::prepare(&self.mover.editor, &self.release, &[])());
         let hosting = &self.options.hosting;
         let target = hosting.target(&self.release, self.options.stage)?;
         if !self.options.skip_checks {

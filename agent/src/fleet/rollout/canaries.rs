@@ -35,6 +35,8 @@ pub(super) fn choose(
             options.builders.contains(id) || file.devices.get(id).is_some_and(|device| device.builder);
         (
             !chosen.contains(id),
+            // Stoker 0.1.0 reports no numbers.
+            !options.require.is_empty() && report.reads.is_none(),
             !was_canary,
             !report.policy.builds,
             is_builder,

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// The host of a release's files. The comments are the `--help` text.
-#[derive(Default, clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 pub struct Hosting {
     /// Where the release's folder is served; repeat for mirrors [default: through the broker]
     #[arg(long = "url", value_name = "BASE", help_heading = "Files")]

@@ -1,9 +1,9 @@
 //! Notes beside the fleet file that a rollout is being moved on, so that `fleet status` can say when it is not.
 //! It is not in the fleet file, because that is kept in git. Nothing else depends on it.
 
-use crate::advance::{Step, Time};
+use crate::advance::{Record, Step, Time};
 use crate::base::document::Document;
-use crate::base::{Digest, Error, Result, Span, durable, text};
+use crate::base::{Digest, Error, Name, Result, Span, durable, text};
 use crate::config::Config;
 use crate::fleet::file::{Contents, FleetFile};
 use serde::{Deserialize, Serialize};
@@ -43,22 +43,22 @@ pub(super) fn renew(config: &Config, release: Digest, length: Span) {
 
 /// One for each rollout that would stand still even if its devices finished.
 pub(crate) fn warnings(config: &Config, file: &Contents) -> Vec<Error> {
-    let (leases, now) = (path(config).and_then(|path| Leases::load(&path)).unwrap_or_default(), now());
-    let mut warnings = Vec::new();
-    for (model, record) in file.rollouts.iter().filter(|(_, record)| !record.is_stopped()) {
-        if record.target.release.and_then(|release| leases.until.get(&release)).is_some_and(|end| *end > now)
-        {
-            continue;
-        }
-        let subject = format!("{model} {}", text::or_unknown(record.target.version.as_ref()));
-        let advice = "run `stoker fleet advance` or `stoker fleet controller`";
-        warnings.push(match record.step {
-            _ if record.policy.is_none() => stalled(&subject, "repeat its `stoker fleet rollout` command"),
-            Step::Late => error!(Stalled, "nothing is watching the late devices of {subject}; {advice}"),
-            _ => stalled(&subject, advice),
-        });
+    file.rollouts.iter().filter_map(|(model, record)| warning(config, model, record)).collect()
+}
+
+pub(super) fn warning(config: &Config, model: &Name, record: &Record) -> Option<Error> {
+    let leases = path(config).and_then(|path| Leases::load(&path)).unwrap_or_default();
+    let end = record.target.release.and_then(|release| leases.until.get(&release));
+    if record.is_stopped() || end.is_some_and(|end| *end > now()) {
+        return None;
     }
-    warnings
+    let subject = format!("{model} {}", text::or_unknown(record.target.version.as_ref()));
+    let advice = "run `stoker fleet advance` or `stoker fleet controller`";
+    Some(match record.step {
+        _ if record.policy.is_none() => stalled(&subject, "repeat its `stoker fleet rollout` command"),
+        Step::Late => error!(Stalled, "nothing is watching the late devices of {subject}; {advice}"),
+        _ => stalled(&subject, advice),
+    })
 }
 
 fn stalled(subject: &str, advice: &str) -> Error {

@@ -5,6 +5,7 @@ pub mod builders;
 mod canaries;
 mod cautions;
 mod dry_run;
+mod errand;
 pub(crate) mod folders;
 mod host_check;
 mod hosting;

@@ -1,15 +1,18 @@
 //! Carries out a rollout's steps. The attended command, `fleet advance` and the controller all go through here.
 
+use super::errand::{Errand, Yield};
 use super::host_check::check_host;
 use super::hosting::Hosting;
 use super::leases::{self, now};
 use super::outcome::Event;
 use super::survey::Survey;
 use super::{folders, patching, plans};
-use crate::advance::{self, Milestone, Next, Record, Sight, Step, Turn};
+use crate::advance::{self, Milestone, Next, Reason, Record, Sight, Step, Turn};
 use crate::base::{Code, Digest, Error, Name, Result, Span};
+use crate::config::Config;
 use crate::fleet::editor::Editor;
 use crate::fleet::forecast::{self, Release};
+use crate::protocol::desired::Target;
 use crate::protocol::question::Ask;
 use crate::protocol::report::Report;
 use crate::protocol::selector::Selector;
@@ -30,11 +33,13 @@ pub(crate) struct Means<'a> {
     pub skip_checks: bool,
     /// Every release is served through the broker, so a host may lack the builders' plans.
     pub serves_all: bool,
+    /// Otherwise a step returns while a plan is fetched or uploaded, and a later one takes the result.
+    pub waits_for_transfers: bool,
     /// How long `fleet status` takes a rollout to be moving after a step.
     pub lease: Span,
 }
 
-/// What only spares the devices questions, so that losing it does no harm.
+/// What only spares questions and transfers, so that losing it does no harm.
 #[derive(Default)]
 struct Notes {
     canaries_asked_at: Option<Instant>,
@@ -42,6 +47,7 @@ struct Notes {
     /// The devices whose reports had no room for the model.
     left_out: BTreeSet<Name>,
     working: BTreeSet<Name>,
+    errand: Errand,
     leased: Option<(Digest, Instant)>,
 }
 
@@ -94,10 +100,15 @@ impl<'a> Mover<'a> {
             notes.left_out_asked_at.take_if(|_| turn.record.group() != record.group());
             tell_changes(model, &record, &turn.record, turn.milestone, tell);
             match &turn.next {
-                Next::Collect { class, builder } => {
-                    self.collect(model, &turn.record, &release?, (class, builder), tell)?
+                Next::Collect { .. } | Next::Upload => {
+                    if !self.transfer(model, &turn, release?, tell)? {
+                        let reason = match turn.next {
+                            Next::Collect { builder, .. } => Reason::Plan(builder),
+                            _ => Reason::Upload,
+                        };
+                        return Ok(Some(Turn { next: Next::Wait(reason), ..turn }));
+                    }
                 }
-                Next::Upload => self.upload(model, &turn.record, &release?, tell)?,
                 Next::AskCanaries => answers = Some(self.ask_canaries(model, &turn.record)?),
                 Next::Wait(_) => return Ok(Some(turn)),
                 Next::Commit | Next::Nothing => {
@@ -138,43 +149,52 @@ impl<'a> Mover<'a> {
         })
     }
 
-    fn collect(
+    /// Fetches a plan or uploads, as the turn asks. Returns whether that has ended.
+    fn transfer(
         &mut self,
         model: &Name,
-        read: &Record,
-        release: &Release,
-        (class, builder): (&str, &Name),
+        turn: &Turn,
+        release: Release,
         tell: &mut dyn FnMut(Event),
-    ) -> Result<()> {
-        tell(Event::FetchingPlan { builder });
+    ) -> Result<bool> {
+        let (Editor { config, key, keys, contents, .. }, read) = (&self.editor, &turn.record);
+        let (config, errand) = ((*config).clone(), &mut self.notes.entry(model.clone()).or_default().errand);
+        let purpose = (turn.next.clone(), read.target.release, read.progress.generation);
+        let Means { hosting, ref releases, skip_checks, serves_all, waits_for_transfers: waits, .. } =
+            self.means;
+        let brought = if let Next::Collect { class, builder } = turn.next.clone() {
+            tell(Event::FetchingPlan { builder: &builder });
+            let fingerprint = contents.devices.get(&builder).and_then(|device| device.fingerprint.clone());
+            let order =
+                plans::Order { config, key: (*key).clone(), keys: keys.clone(), builder, fingerprint, class };
+            errand.pursue(purpose, waits, move || order.collect(&release.folder).map(Yield::Plan))?
+        } else {
+            let (hosting, target) = (hosting.clone(), read.target.clone());
+            let make_patches = patching::prepare(&self.editor, &release, releases);
+            errand.pursue(purpose, waits, move || {
+                let mut warnings = Vec::from_iter(make_patches());
+                let target = hosting.renew(&release, target)?;
+                let checked =
+                    (!skip_checks).then(|| check_plans(&config, &release, &target, &hosting, serves_all));
+                warnings.extend(checked.transpose()?.unwrap_or_default());
+                Ok(Yield::Upload { warnings, target })
+            })?
+        };
         let mut record = read.clone();
-        record.note_plan(class, builder, plans::collect(&mut self.editor, &release.folder, builder, class)?);
+        match (brought, &turn.next) {
+            (Some(Yield::Plan(outcome)), Next::Collect { class, builder }) => {
+                record.note_plan(class, builder, outcome)
+            }
+            (Some(Yield::Upload { target, warnings }), _) => {
+                warnings.iter().for_each(|warning| tell(Event::Warning(warning)));
+                record.target = target;
+            }
+            _ => return Ok(false),
+        }
         if self.save(model, read, &record, false)? {
             tell_changes(model, read, &record, None, tell);
         }
-        Ok(())
-    }
-
-    fn upload(
-        &mut self,
-        model: &Name,
-        read: &Record,
-        release: &Release,
-        tell: &mut dyn FnMut(Event),
-    ) -> Result<()> {
-        let Means { hosting, ref releases, skip_checks, serves_all, .. } = self.means;
-        patching::add(&self.editor, release, releases).inspect(|warning| tell(Event::Warning(warning)));
-        let target = hosting.renew(release, read.target.clone())?;
-        let checked = (!skip_checks)
-            .then(|| check_host(self.editor.config, release, &target, hosting.serve || serves_all));
-        let warnings = match checked.transpose() {
-            Err(error) if serves_all && error.code == Code::NoSource => {
-                vec![error!(NoSource, "the host lacks the builders' plans, so they go through the broker")]
-            }
-            checked => checked?.unwrap_or_default(),
-        };
-        warnings.iter().for_each(|warning| tell(Event::Warning(warning)));
-        self.save(model, read, &Record { target, ..read.clone() }, false).map(drop)
+        Ok(true)
     }
 
     fn ask_canaries(&mut self, model: &Name, record: &Record) -> Result<Vec<(Name, Report)>> {
@@ -231,6 +251,21 @@ impl<'a> Mover<'a> {
         if let Some((release, _)) = self.notes.remove(model).and_then(|notes| notes.leased) {
             leases::renew(self.editor.config, release, Span(0));
         }
+    }
+}
+
+fn check_plans(
+    config: &Config,
+    release: &Release,
+    target: &Target,
+    hosting: &Hosting,
+    serves_all: bool,
+) -> Result<Vec<Error>> {
+    match check_host(config, release, target, hosting.serve || serves_all) {
+        Err(error) if serves_all && error.code == Code::NoSource => {
+            Ok(vec![error!(NoSource, "the host lacks the builders' plans, so they go through the broker")])
+        }
+        checked => checked,
     }
 }
 

@@ -46,12 +46,19 @@ fn takes_patches(report: &Report) -> bool {
     report.reads.is_some()
 }
 
-/// A rollout works without patches, so a fault here is only a warning.
-pub(super) fn add(editor: &Editor, release: &Release, roots: &[PathBuf]) -> Option<Error> {
+/// Returns the slow part, which any thread can run. A rollout works without patches, so its fault is only a warning.
+pub(super) fn prepare(
+    editor: &Editor,
+    release: &Release,
+    roots: &[PathBuf],
+) -> impl FnOnce() -> Option<Error> + use<> {
     let reports = Vec::from_iter(editor.observer.census.reports().filter(|report| takes_patches(report)));
     let bases = Vec::from_iter(bases(release, &reports, roots).into_values());
-    let added = Patches::add(&release.folder, &bases, &editor.keys, editor.key);
-    added.err().map(|error| error.about("no patches were made, so devices fetch whole files"))
+    let (folder, keys, key) = (Folder(release.folder.0.clone()), editor.keys.clone(), editor.key.clone());
+    move || {
+        let added = Patches::add(&folder, &bases, &keys, &key);
+        added.err().map(|error| error.about("no patches were made, so devices fetch whole files"))
+    }
 }
 
 /// The bytes of the forecast that these devices will not fetch, since they hold a file or can patch it.

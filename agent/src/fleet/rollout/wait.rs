@@ -1,5 +1,6 @@
 //! `fleet wait`: reads the fleet file until a rollout has ended. It needs no key, and moves nothing.
 
+use super::leases;
 use super::outcome::{Ending, stoppage};
 use crate::advance::failure::Failure;
 use crate::advance::{Record, Step};
@@ -9,6 +10,8 @@ use crate::fleet::file::{Contents, FleetFile};
 use crate::protocol::desired::Target;
 use std::time::{Duration, Instant};
 
+/// A controller takes a moment to notice a rollout that has just been recorded.
+const STALLED_AFTER: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
 /// The JSON of `fleet wait`.
@@ -77,7 +80,7 @@ pub(crate) fn wait(
 ) -> Result<Waited> {
     let (started, mut stamp) = (Instant::now(), FleetFile::stamp(config)?);
     let mut file = FleetFile::read(config)?.contents;
-    let target = awaited(&file, model, version)?;
+    let (target, mut has_warned) = (awaited(&file, model, version)?, false);
     loop {
         let record = file.rollouts.get(model).filter(|record| record.target.release == target.release);
         record.into_iter().for_each(&mut tell);
@@ -95,6 +98,11 @@ pub(crate) fn wait(
                 failures: record.map(|record| record.failures.clone()).unwrap_or_default(),
                 error,
             });
+        }
+        let stalled = record.filter(|_| !has_warned && started.elapsed() > STALLED_AFTER);
+        if let Some(warning) = stalled.and_then(|record| leases::warning(config, model, record)) {
+            tracing::warn!("{warning}");
+            has_warned = true;
         }
         std::thread::sleep(LOOK_EVERY);
         let now = FleetFile::stamp(config)?;
