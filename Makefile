@@ -1,4 +1,4 @@
-.PHONY: demo check test test-code test-package test-apps compat brokers deny deb bench lint tools
+.PHONY: demo check test test-code test-package test-apps test-controller compat brokers deny deb bench lint tools
 
 demo:
 	scripts/demo
@@ -18,6 +18,11 @@ test-package:
 
 test-apps: tools
 	tests/apps/run
+
+# Thirty real daemons under a controller that is killed, and 10,000 seeded rollouts.
+test-controller: tools
+	cargo test --locked --test system -- --ignored --nocapture fleet::controller::
+	STOKER_HISTORIES=10000 cargo test --locked --test simulation -- --nocapture rollouts::
 
 compat: tools
 	tests/compat/run

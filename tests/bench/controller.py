@@ -68,6 +68,11 @@ class Fleet:
         _, found, rest = (self.operator.folder / "fleet.toml").read_text().partition(f"\n{key} = ")
         return int(rest.split()[0]) if found else None
 
+    def named(self):
+        """The devices that are in the wave whatever their rank."""
+        _, _, rest = (self.operator.folder / "fleet.toml").read_text().partition("\nreached = ")
+        return json.loads(rest.partition("\n")[0] or "[]")
+
 
 def digest(release):
     return hashlib.sha256((release / "release.json").read_bytes()).hexdigest()
@@ -140,7 +145,8 @@ def controller(count=10_000):
     for percent in (1, 10, 50, 100):
         until(lambda percent=percent: fleet.stored("percent") == percent, every=0.2)
         cut, generation = fleet.stored("up_to_rank"), fleet.stored("generation")
-        for name in [name for name in waiting if rank(release_digest, name) <= cut]:
+        named = fleet.named()
+        for name in [name for name in waiting if rank(release_digest, name) <= cut or name in named]:
             fleet.report(name, old if name.endswith("499") else new, new, generation)
             waiting.remove(name)
         if percent == 50:

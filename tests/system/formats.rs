@@ -169,7 +169,18 @@ fn format_2_is_read_and_written_as_it_was() {
     assert!(device.pids("build").is_empty());
 }
 
-/// Only releases and engine records have a format 2.
+#[test]
+fn a_fleet_file_of_format_2_keeps_every_rollouts_policy_and_progress() {
+    let (operator, text) = (Device::bare(), read(in_repository("tests/golden/2/fleet.toml")));
+    let contents: stoker::fleet::file::Contents = toml::from_str(&text).unwrap();
+    assert_eq!(toml::Table::try_from(contents).unwrap(), toml::from_str(&text).unwrap());
+    operator.write("fleet.toml", text);
+    assert_eq!(operator.run("fleet wait late")["late"], json!(["cam-3"]));
+    assert_has(operator.refuses("fleet wait halted", "halted"), "requirement_unmet on cam-1");
+    assert_has(operator.refuses("fleet wait soaking --timeout 0s", "timed_out"), "wave 10%, paused");
+}
+
+/// The samples of releases and engine records. That of the fleet file is written by hand.
 #[test]
 #[ignore = "writes samples of format 2 to target/golden-2"]
 fn write_samples_of_format_2() {

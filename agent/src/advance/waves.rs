@@ -7,6 +7,9 @@ use super::turn::Reason;
 use crate::base::Name;
 use std::collections::BTreeSet;
 
+/// For each wave. A fleet that would need more is large enough for its ranks to be evenly spread.
+const MOST_NAMED: usize = 40;
+
 /// How many of `devices` a wave reaches, with the canaries. It adds at least one to those, and only the last has all.
 pub fn wave_size(percent: u8, devices: usize, canaries: usize) -> usize {
     let share = (devices * usize::from(percent)).div_ceil(100).max(canaries + 1);
@@ -31,6 +34,13 @@ fn is_late(policy: &Policy, device: &Device) -> bool {
     }
 }
 
+/// A cut also takes in devices that nobody here knows of, and the ranks of a few known ones can lie anywhere. So it
+/// stays within the wave's share of all ranks, and the known devices beyond that are named. `ranks` ascend.
+fn cut_for(percent: u8, ranks: impl DoubleEndedIterator<Item = u32> + Clone) -> Option<u32> {
+    let share = u32::MAX / 100 * u32::from(percent);
+    ranks.clone().next_back().map(|last| last.min(share)).max(ranks.rev().nth(MOST_NAMED))
+}
+
 /// Those of the wave before stay as they are, unless `excuses_all`.
 pub(super) fn open(record: &mut Record, policy: &Policy, sight: &Sight, percent: u8, excuses_all: bool) {
     let before: BTreeSet<_> = sight.members(record).map(|(id, _)| id.clone()).collect();
@@ -46,8 +56,12 @@ pub(super) fn open(record: &mut Record, policy: &Policy, sight: &Sight, percent:
         record.reached.push(id.clone());
         count -= 1;
     }
-    let cut = if percent < 100 { queue[..count].last().map(|(rank, ..)| *rank) } else { Some(u32::MAX) };
-    (record.percent, record.up_to_rank) = (Some(percent), cut.max(record.up_to_rank));
+    let wave = &queue[..count];
+    let cut =
+        if percent < 100 { cut_for(percent, wave.iter().map(|(rank, ..)| *rank)) } else { Some(u32::MAX) };
+    let cut = cut.max(record.up_to_rank);
+    record.reached.extend(wave.iter().filter(|(rank, ..)| Some(*rank) > cut).map(|(_, id, _)| (*id).clone()));
+    (record.percent, record.up_to_rank) = (Some(percent), cut);
     if record.step != Step::Late {
         record.step = Step::Waves;
     }

@@ -97,7 +97,8 @@ impl History {
             self.storm();
             self.tick();
         }
-        for _ in 0..CALM_TICKS {
+        // One with failures may rightly wait for ever.
+        for _ in 0..if is_healthy { CALM_TICKS } else { CALM_TICKS / 8 } {
             if self.record().is_none_or(Record::is_stopped) {
                 break;
             }
@@ -138,6 +139,11 @@ impl History {
             // Whoever moves it is killed, and the next has only the file.
             26 => self.file = toml::from_str(&toml::to_string(&self.file).unwrap()).unwrap(),
             27 => self.now = self.now + Span::minutes(self.random.u64(..600)),
+            28 if self.random.u8(..8) == 0 => {
+                self.steer(Steering::Abort);
+                self.tick();
+                self.steer(Steering::Resume);
+            }
             _ => {}
         }
     }
@@ -234,8 +240,8 @@ impl History {
                 let states = [&desired.unwrap(), &self.file.desired(None).unwrap()];
                 self.witness.check_step(&before, &turn, states, &self.devices, self.now);
             }
-            if turn.milestone == Some(Milestone::Complete) {
-                self.witness.check_completion(&turn.record, &self.devices);
+            if turn.milestone == Some(Milestone::Complete) || turn.next == Next::Commit {
+                self.witness.check_completion(&turn, &self.devices);
             }
             if matches!(turn.next, Next::Wait(_) | Next::Commit | Next::Nothing) {
                 return;

@@ -9,7 +9,7 @@ use history::History;
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-const USUAL_COUNT: u64 = 150;
+const USUAL_COUNT: u64 = 60;
 
 #[test]
 fn no_step_reaches_too_far_no_unseen_failure_is_complete_and_a_healthy_rollout_completes() {
@@ -26,8 +26,7 @@ fn no_step_reaches_too_far_no_unseen_failure_is_complete_and_a_healthy_rollout_c
     }
     println!("of {count} histories, so many came to each: {totals:?}");
     assert!(failed.is_empty(), "the histories with these seeds failed: {failed:?}");
-    let paths =
-        "approval batch complete halted healthy late overdue paused resumed unseen_failure wiped withdrawn";
+    let paths = "aborted approval batch complete halted healthy late overdue paused resumed unseen_failure wiped withdrawn";
     for event in paths.split(' ').filter(|_| count >= USUAL_COUNT) {
         assert!(totals.contains_key(event), "no history came to {event}");
     }

@@ -2,7 +2,7 @@
 
 use super::fleet::{Device, Fate, State, target_of};
 use std::collections::BTreeSet;
-use stoker::advance::{Group, Milestone, Next, Policy, Record, Step, Time, Turn};
+use stoker::advance::{Group, Milestone, Next, Phase, Policy, Record, Step, Time, Turn};
 use stoker::base::{Digest, Name};
 use stoker::fleet::changes::Steering;
 use stoker::protocol::desired::Desired;
@@ -56,7 +56,8 @@ impl Witness {
                     self.out.take_if(|_| was.step == Step::Withdrawn);
                 }
             }
-            _ => self.is_approved = true,
+            Steering::Abort => self.saw("aborted"),
+            Steering::Promote { .. } => self.is_approved = true,
         }
     }
 
@@ -97,7 +98,12 @@ impl Witness {
             (_, Some(percent @ ..100)) => {
                 assert!(after.len() <= self.share(percent, devices.len()).max(self.canaries.len() + 1));
                 assert!(after.len() < devices.len() || devices.len() <= self.canaries.len().max(1));
-                assert!(!after.is_empty(), "a wave reached nobody");
+                assert!(
+                    !after.is_empty() || record.progress.phase == Phase::Opening,
+                    "a wave reached nobody"
+                );
+                let of_strangers = f64::from(record.up_to_rank.unwrap_or(0)) / f64::from(u32::MAX);
+                assert!(of_strangers <= f64::from(percent) / 100.0, "it reaches too many unknown devices");
             }
             _ if self.policy.hold_late && was.up_to_rank == Some(u32::MAX) && added > 0 => {
                 self.saw("batch");
@@ -142,22 +148,25 @@ impl Witness {
     }
 
     /// Where late devices are not held back, one may take the release unheard. It is then still listed as late.
-    pub fn check_completion(&mut self, record: &Record, devices: &[Device]) {
-        self.completions += 1;
-        let counts = |it: &&Device| self.policy.hold_late || !record.progress.late.contains(&it.id);
+    /// Once the record ends, no device is excused.
+    pub fn check_completion(&mut self, Turn { record, next, milestone, .. }: &Turn, devices: &[Device]) {
+        self.completions += usize::from(milestone.is_some());
+        let is_late = |it: &Device| *next != Next::Commit && record.progress.late.contains(&it.id);
+        let counts = |it: &&Device| self.policy.hold_late || !is_late(it);
         let is_low = |it: &Device| it.fate == Fate::LowersNumbers && !self.policy.require.is_empty();
         let is_ill = |it: &&Device| {
             it.truth.generation > self.resumed_after
                 && (it.truth.state == State::Failed
-                    || (it.truth.state == State::Live
-                        && is_low(it)
-                        && !record.progress.late.contains(&it.id)))
+                    || (it.truth.state == State::Live && is_low(it) && !is_late(it)))
         };
         let ill: Vec<_> = devices.iter().filter(counts).filter(is_ill).collect();
         assert!(ill.len() <= self.policy.max_failures.among(devices.len()), "complete in spite of {ill:#?}");
         let shown =
             |it: &&Device| it.retained.is_some_and(|report| report.state == State::Live) && !is_low(it);
         let needed = self.policy.min_done.map_or(0, |least| least.at_least(devices.len()));
-        assert!(devices.iter().filter(shown).count() >= needed, "complete with too few devices");
+        assert!(
+            milestone.is_none() || devices.iter().filter(shown).count() >= needed,
+            "complete with too few devices"
+        );
     }
 }

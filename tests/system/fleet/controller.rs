@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 impl Site {
     fn start_controller(&self, key: &str) -> Process {
-        self.operator.spawn(self.operator.command(&format!("fleet controller --key {key}")))
+        self.operator
+            .spawn(self.operator.command(&format!("fleet controller --listen 127.0.0.1:0 --key {key}")))
     }
 
     /// Kills the controller at random moments, and lets it live longer each time, so that a slow machine gets there.
@@ -148,7 +149,7 @@ fn a_key_that_no_device_trusts_moves_nothing_and_withdraws_nothing() {
 fn a_slow_upload_does_not_hold_the_controller_up() {
     let mut site = Site::scripted(1);
     site.operator.write("upload", "touch uploading; while [ -e uploading ]; do sleep 0.2; done");
-    let line = "fleet controller --key ops.key --upload 'sh upload'";
+    let line = "fleet controller --listen 127.0.0.1:0 --key ops.key --upload 'sh upload'";
     let _controller = site.operator.spawn(site.operator.command(line));
     site.roll_out(1, "--detach --builder cam-0");
     until(|| site.operator.path("uploading").exists());

@@ -7,7 +7,9 @@ fn people_are_told_of_an_approval_a_halt_and_the_end_though_the_webhook_was_down
     let (site, webhook) = (Site::scripted(1), Host::serving(std::path::Path::new("/nowhere")));
     site.operator.write("tell", r#"echo "$STOKER_EVENT $STOKER_MODEL $STOKER_VERSION" >>told"#);
     let flags = format!("--key ops.key --notify 'sh tell' --webhook {}/secret", webhook.url);
-    let start = || site.operator.spawn(site.operator.command(&format!("fleet controller {flags}")));
+    let start = || {
+        site.operator.spawn(site.operator.command(&format!("fleet controller --listen 127.0.0.1:0 {flags}")))
+    };
     let await_told = |count| until(|| read(site.operator.path("told")).lines().count() == count);
     let log = || read(site.operator.path("daemon.log"));
 
