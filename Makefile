@@ -19,9 +19,9 @@ test-package:
 test-apps: tools
 	tests/apps/run
 
-# Thirty real daemons under a controller that is killed, and 10,000 seeded rollouts.
+# The longer rollouts, among them thirty real daemons under a controller that is killed, and 10,000 seeded rollouts.
 test-controller: tools
-	cargo test --locked --test system -- --ignored --nocapture fleet::controller::
+	cargo test --locked --test system -- --ignored --nocapture fleet::controller:: fleet::steering::
 	STOKER_HISTORIES=10000 cargo test --locked --test simulation -- --nocapture rollouts::
 
 compat: tools

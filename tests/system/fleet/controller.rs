@@ -90,6 +90,7 @@ fn thirty_daemons_in_three_classes_are_rolled_out_by_a_controller_alone() {
 }
 
 #[test]
+#[ignore = "run by `make test-controller`"]
 fn an_operators_commands_work_beside_two_controllers_with_no_fork_and_no_lost_edit() {
     let mut site = Site::scripted(3);
     let _controllers = [(); 2].map(|()| site.start_controller("ops.key"));

@@ -58,6 +58,7 @@ fn a_detached_rollout_moves_with_advance_and_heeds_an_approval_and_a_pause() {
 }
 
 #[test]
+#[ignore = "run by `make test-controller`"]
 fn a_soak_outlives_its_command_and_an_aborted_rollout_resumes_with_no_flags() {
     let site = Site::scripted(2);
     site.roll_out(1, "--wait");
@@ -85,6 +86,7 @@ fn a_soak_outlives_its_command_and_an_aborted_rollout_resumes_with_no_flags() {
 }
 
 #[test]
+#[ignore = "run by `make test-controller`"]
 fn late_devices_go_in_batches_and_their_failures_halt_the_rest() {
     let mut site = Site::scripted(6);
     site.roll_out(1, "--wait");
@@ -130,6 +132,7 @@ fn an_attended_rollout_leaves_a_record_by_which_a_late_failure_halts_it() {
 }
 
 #[test]
+#[ignore = "run by `make test-controller`"]
 fn a_wave_is_a_share_of_the_whole_fleet_and_a_device_that_cannot_be_seen_is_not_well() {
     let site = Site::scripted(5);
     site.roll_out(1, "--wait");
