@@ -264,7 +264,7 @@ impl Machine<'_> {
     fn finish(&mut self) -> Flow {
         let is_expected =
             |id: &&Name| self.sight.devices.get(id).is_some_and(|it| it.link != Link::NotExpected);
-        let late = self.tally.late.iter().filter(is_expected).count();
+        let late = self.record.progress.late.iter().filter(is_expected).count();
         let needed = self.policy.min_done.map_or(0, |least| least.at_least(self.sight.devices.len()));
         if self.record.step != Step::Late && self.tally.done.len() < needed {
             return self.wait(Reason::MinDone { done: self.tally.done.len(), needed });
@@ -274,6 +274,8 @@ impl Machine<'_> {
         }
         if self.record.step != Step::Late {
             (self.record.step, self.record.progress.overdue) = (Step::Late, false);
+            // Or else late devices would get the allowance that bad numbers have used up.
+            self.record.progress.returned.extend(self.tally.failed.keys().cloned());
             self.milestone = Some(Milestone::Complete);
         }
         Err(Next::Wait(Reason::Late(late)))

@@ -101,7 +101,7 @@ pub struct Progress {
     /// The devices that were away when their wave went out, and have not been let in since.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub late: BTreeSet<Name>,
-    /// Those that came back once it was complete.
+    /// Those whose numbers still count once it is complete: they have come back since, or had failed by then.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub returned: BTreeSet<Name>,
     /// By class, the builds that are still to be made.

@@ -3,6 +3,7 @@
 use super::policy::Policy;
 use super::record::{Record, Step, fitting};
 use super::sight::{Device, Link, Sight, Tally};
+use super::standing::Standing;
 use super::turn::Reason;
 use crate::base::Name;
 use std::collections::BTreeSet;
@@ -70,9 +71,10 @@ pub(super) fn open(record: &mut Record, policy: &Policy, sight: &Sight, percent:
     record.progress.late.extend(late);
 }
 
-/// Lets in at most `limit` of the late devices that are online. Returns them.
+/// Lets in at most `limit` of the late devices that are online, or have tried it between two steps. Returns them.
 pub(super) fn admit(record: &mut Record, sight: &Sight, limit: usize) -> Vec<Name> {
-    let is_back = |id: &&Name| sight.devices.get(id).is_some_and(|device| device.link == Link::Online);
+    let has_shown = |it: &Device| it.link == Link::Online || !matches!(it.standing, Standing::Working);
+    let is_back = |id: &&Name| sight.devices.get(id).is_some_and(has_shown);
     let back: Vec<_> = record.progress.late.iter().filter(is_back).take(limit).cloned().collect();
     for id in &back {
         record.progress.late.remove(id);

@@ -10,12 +10,13 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 const USUAL_COUNT: u64 = 60;
+const ONCE_FAILED: [u64; 5] = [4672, 5115, 7694, 8008, 8106];
 
 #[test]
 fn no_step_reaches_too_far_no_unseen_failure_is_complete_and_a_healthy_rollout_completes() {
     let (first, count) = (setting("STOKER_SEED", 0), setting("STOKER_HISTORIES", USUAL_COUNT));
     let (mut totals, mut failed) = (BTreeMap::<&str, u64>::new(), Vec::new());
-    for seed in first..first + count {
+    for seed in (first..first + count).chain(ONCE_FAILED.into_iter().filter(|_| count == USUAL_COUNT)) {
         let mut history = History::new(seed);
         if catch_unwind(AssertUnwindSafe(|| history.run())).is_err() {
             let trace = if count == 1 { history.witness.trace.join("\n") } else { String::new() };
