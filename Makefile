@@ -1,4 +1,4 @@
-.PHONY: demo check test test-code test-package test-apps test-controller compat brokers deny deb bench lint tools
+.PHONY: demo check test test-code test-package test-apps test-controller test-arm64 test-bindings compat brokers deny deb bench lint tools
 
 demo:
 	scripts/demo
@@ -23,6 +23,12 @@ test-apps: tools
 test-controller: tools
 	cargo test --locked --test system -- --ignored --nocapture fleet::controller:: fleet::steering::
 	STOKER_HISTORIES=10000 cargo test --locked --test simulation -- --nocapture rollouts::
+
+test-arm64:
+	tests/package/arm64
+
+test-bindings:
+	tests/bindings/run
 
 compat: tools
 	tests/compat/run

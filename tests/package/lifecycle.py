@@ -234,9 +234,7 @@ def the_daemon_outlives_a_builder_that_runs_out_of_memory():
 
 
 def the_service_is_confined_but_has_what_cuda_needs():
-    # These stand in for the GPU's nodes: they have its groups, and /dev/null's numbers.
-    vm.run("mkdir -p /dev/dri; mknod -m 660 /dev/nvmap c 1 3; mknod -m 660 /dev/dri/renderD128 c 1 3")
-    vm.run("chgrp video /dev/nvmap; chgrp render /dev/dri/renderD128")
+    vm.run("python3 /payload/gpu_nodes.py")
     vm.run("mkdir -m 777 /{srv,home,tmp}/open; install -m 4755 /usr/bin/id /srv/open/setuid-id")
     switch_with("reload.command = 'python3 /payload/confinement.py'")
     vm.refuses("runuser -u stoker -- python3 /payload/confinement.py", '"/srv/open", os.W_OK')
@@ -411,16 +409,21 @@ STEPS = [
     purging_leaves_only_the_user,
 ]
 
-if __name__ == "__main__":
-    package, root, builder, *qemu = sys.argv[1:]
-    started = time.monotonic()
-    vm = Machine(qemu, Path(root), pack_payload(package, builder))
+
+def run_steps(machine, steps):
+    global vm
+    vm, started = machine, time.monotonic()
     vm.boot()
-    for step in STEPS:
+    for step in steps:
         print(f"== {time.monotonic() - started:4.0f} s: {step.__name__.replace('_', ' ')}")
         try:
             step()
         except AssertionError:
             print(*vm.attempt("stoker status; journalctl --no-pager --unit 'stoker*' --lines 40")[1:])
             raise
-    print(f"All {len(STEPS)} steps passed in {time.monotonic() - started:.0f} s")
+    print(f"All {len(steps)} steps passed in {time.monotonic() - started:.0f} s")
+
+
+if __name__ == "__main__":
+    package, root, builder, *qemu = sys.argv[1:]
+    run_steps(Machine(qemu, Path(root), pack_payload(package, builder)), STEPS)

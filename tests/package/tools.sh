@@ -35,19 +35,22 @@ need_builder_for() {
     touch "$builder/installed"
 }
 
+# Usage: need_qemu_system [x86_64|aarch64]
 # Installing QEMU's package can remove a newer qemu-utils, so it is only unpacked.
 need_qemu_system() {
-    local qemu=$tools/qemu
-    qemu_system=(qemu-system-x86_64)
-    ! command -v qemu-system-x86_64 >/dev/null || return 0
+    local program=qemu-system-${1:-x86_64} package=qemu-system-x86 qemu
+    [ "${1:-}" != aarch64 ] || package="qemu-system-arm"
+    qemu=$tools/$package
+    qemu_system=("$program")
+    ! command -v "$program" >/dev/null || return 0
     qemu_system=(env "LD_LIBRARY_PATH=$qemu/usr/lib/x86_64-linux-gnu:$qemu/lib/x86_64-linux-gnu"
         "QEMU_MODULE_DIR=$qemu/usr/lib/x86_64-linux-gnu/qemu"
-        "$qemu/usr/bin/qemu-system-x86_64" -L "$qemu/usr/share/qemu" -L "$qemu/usr/share/seabios")
+        "$qemu/usr/bin/$program" -L "$qemu/usr/share/qemu" -L "$qemu/usr/share/seabios")
     [ ! -e "$qemu/installed" ] || return 0
-    echo "Unpacking qemu-system-x86 into $qemu"
+    echo "Unpacking $package into $qemu"
     as_root apt-get update -qq
     mkdir -p "$qemu"
-    apt-get --simulate install --no-install-recommends qemu-system-x86 | awk '/^Inst/ { print $2 }' |
+    apt-get --simulate install --no-install-recommends $package | awk '/^Inst/ { print $2 }' |
         (cd "$qemu" && xargs apt-get download -qq -o APT::Sandbox::User="$(id -un)")
     find "$qemu" -maxdepth 1 -name '*.deb' -exec dpkg-deb --extract {} "$qemu" \; -delete
     touch "$qemu/installed"

@@ -21,7 +21,10 @@ fn hosts(config: &Config) -> Vec<String> {
     let wishes = models.flat_map(|model| model.fleet.iter().chain(&model.local));
     let sources = wishes.flat_map(|wish| wish.sources.urls.iter().chain(wish.sources.files.values()));
     let apps = config.apps.values().flat_map(|app| [&app.reload.http, &app.confirm.http, &app.triton_url]);
-    let urls = apps.chain([&config.mqtt.url, &config.fetch.proxy]).flatten().chain(&config.fetch.mirrors);
+    let urls = apps
+        .chain([&config.mqtt.url, &config.mqtt.proxy, &config.fetch.proxy])
+        .flatten()
+        .chain(&config.fetch.mirrors);
     urls.chain(sources).filter_map(|url| Some(Url::parse(url.trim()).ok()?.host_str()?.to_owned())).collect()
 }
 

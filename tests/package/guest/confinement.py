@@ -7,9 +7,11 @@ import socket
 import subprocess
 from pathlib import Path
 
+from gpu_nodes import NODES
+
 libc = ctypes.CDLL(None)
 
-for node in ("/dev/nvmap", "/dev/dri/renderD128"):
+for node in NODES:
     os.close(os.open(node, os.O_RDWR))
 os.memfd_create("cuda")
 mmap.mmap(-1, 4096, prot=mmap.PROT_WRITE | mmap.PROT_EXEC)

@@ -3,9 +3,10 @@
 import json
 import os
 import subprocess
+import sys
 import tty
 
-descriptor = os.open("/dev/ttyS1", os.O_RDWR | os.O_NOCTTY)
+descriptor = os.open(sys.argv[1], os.O_RDWR | os.O_NOCTTY)
 tty.setraw(descriptor)
 with open(descriptor) as requests, open(descriptor, "w", closefd=False) as answers:
     print("ready", file=answers, flush=True)
