@@ -84,7 +84,9 @@ impl Observer {
 
     pub(crate) fn subscribe(&mut self, topics: &[String]) {
         for group in topics.chunks(FILTERS_PER_SUBSCRIBE) {
-            self.unconfirmed_subscriptions += usize::from(self.link.publisher.subscribe(group));
+            // The link may have ended just now. Waiting for the answer then brings that news.
+            let is_awaited = self.link.publisher.subscribe(group) || self.link_fault.is_none();
+            self.unconfirmed_subscriptions += usize::from(is_awaited);
         }
     }
 
