@@ -202,7 +202,10 @@ def answers(path, folder):
 
     inputs = dict(np.load(folder / "other.npz"))
     yield onnxruntime.InferenceSession(path).run(None, inputs)[0]
-    yield ReferenceEvaluator(onnx.load(path)).run(None, inputs)[0]
+    model = onnx.load(path)
+    # That evaluator has no quantise nodes before opset 19.
+    if all(each.op_type != "DequantizeLinear" for each in model.graph.node):
+        yield ReferenceEvaluator(model).run(None, inputs)[0]
 
 
 def describe(variant, folder):
