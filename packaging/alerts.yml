@@ -14,7 +14,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The controller has been at one step for over half an hour.
-          description: Its log says whether it waits for an upload or for a builder's plan.
+          description: Its log says what it waits for. A restart loses nothing.
       - alert: StokerBrokerUnreachable
         expr: stoker_fleet_broker_connected == 0
         for: 5m
