@@ -102,7 +102,8 @@ impl Observer {
     }
 
     fn call_roll(&mut self) -> Result<()> {
-        let devices = u32::try_from(self.census.devices.len()).unwrap_or(u32::MAX);
+        // One that was looked up in vain will not answer, and is not waited for.
+        let devices = u32::try_from(self.census.reports().count()).unwrap_or(u32::MAX);
         let jitter = (JITTER_FOR_EACH_DEVICE * devices).clamp(LEAST_JITTER, MOST_JITTER);
         let call = RollCall { within_ms: jitter.as_millis() as u32 }.to_compact();
         if self.send_if_allowed(Optional::RollCall, |observer, topic| {
