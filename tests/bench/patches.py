@@ -3,6 +3,7 @@
 Usage: patches.py [MEASURE...]. `docs/benchmarks.md` has the method.
 """
 
+import contextlib
 import functools
 import http.server
 import os
@@ -11,6 +12,7 @@ import sys
 import threading
 from pathlib import Path
 
+import numpy as np
 import resnet
 import rig
 from rig import HOME, Device, report, until
@@ -28,7 +30,9 @@ class CountingHost(http.server.SimpleHTTPRequestHandler):
 
     def copyfile(self, source, outputfile):
         CountingHost.sent += os.fstat(source.fileno()).st_size
-        super().copyfile(source, outputfile)
+        # A rollout's check of the host hangs up on large files.
+        with contextlib.suppress(ConnectionError):
+            super().copyfile(source, outputfile)
 
     def log_message(self, *_):
         pass
@@ -52,6 +56,9 @@ def megabytes_to_install(device, url):
 
 def retrained_head():
     trained, host = resnet.read_safetensors(".tools/resnet18.a1_in1k.safetensors"), start_host()
+    sample = HOME / "sample.npy"
+    np.save(sample, np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32))
+    os.environ["STOKER_REFERENCE_PYTHON"] = sys.executable
     for precision in ("fp32", "fp16"):
         mqtt = f'[mqtt]\nurl = "mqtt://127.0.0.1:{rig.start_broker()}"\n'
         operator, builder = Device(f"operator-{precision}", mqtt), Device(f"builder-{precision}", SETTINGS + mqtt)
@@ -64,7 +71,7 @@ def retrained_head():
         for version, weights in ((1, trained), (2, resnet.with_new_head(trained))):
             model, folder, url = HOME / "m.onnx", HOME / precision / str(version), f"{host}/{precision}/{version}/"
             resnet.write(weights, model)
-            recipe = ["--name", "m", "--version", version, "--precision", precision]
+            recipe = ["--name", "m", "--version", version, "--precision", precision, "--sample", sample]
             operator.run("release", "create", model, *recipe, "--key", KEY, "--out", folder)
             operator.run("fleet", "rollout", folder, "--key", KEY, "--url", url, "--wait")
             patched = megabytes_to_install(holder, url)
