@@ -1,4 +1,4 @@
-.PHONY: demo check test test-code test-package test-apps test-controller test-arm64 test-bindings compat brokers deny deb bench lint tools
+.PHONY: demo check test compile test-code test-package test-apps test-controller test-arm64 test-bindings compat brokers deny deb bench lint tools
 
 demo:
 	scripts/demo
@@ -6,9 +6,14 @@ demo:
 check: lint
 	cargo test --locked --lib
 
-# The tests often wait, and the package's build takes the CPU that they leave.
-test: tools
+# Downloads and tests often wait, so something is compiled beside each.
+test:
+	scripts/install-test-tools packages
+	$(MAKE) --no-print-directory --jobs 2 tools compile
 	$(MAKE) --no-print-directory --jobs 2 test-code test-package
+
+compile:
+	cargo test --locked --no-run
 
 test-code: lint
 	cargo test --locked -- --test-threads $$((2 * $$(nproc)))
