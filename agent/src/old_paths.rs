@@ -43,6 +43,18 @@ macro_rules! old_paths {
         pub mod office { pub use super::editor::{Editor as Office, *}; }
     } };
     (fleet::forecast) => { hidden! { pub use self::Verdict as Way; } };
+    (fleet::rollout) => { hidden! {
+        impl Hosting {
+            pub fn check_supplements(
+                &self,
+                config: &crate::config::Config,
+                release: &crate::fleet::forecast::Release,
+                target: &crate::protocol::desired::Target,
+            ) -> crate::base::Result<()> {
+                host_check::check_host(config, release, target, self.serve).map(drop)
+            }
+        }
+    } };
     (idle) => { hidden! { pub use crate::decide::readings::{Quiet, Readings}; } };
     (mqtt) => { hidden! { pub use crate::protocol::{chunks, desired, envelope, orders, question, report, selector, topics}; } };
     (mqtt::link) => { hidden! { pub use crate::config::parse_broker_url as parse_url; } };

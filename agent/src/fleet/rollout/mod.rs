@@ -35,3 +35,5 @@ pub(crate) use outcome::stoppage;
 pub use outcome::{Ending, Event, Outcome};
 pub(crate) use retries::Setback;
 pub(crate) use upkeep::Upkeep;
+
+old_paths!(fleet::rollout);
