@@ -23,7 +23,9 @@ need_arm64_guest() {
     as_root rm -r "$root/packages"
     as_root cp "$root/usr/share/base-passwd/passwd.master" "$root/etc/passwd"
     as_root cp "$root/usr/share/base-passwd/group.master" "$root/etc/group"
-    as_root touch "$root/etc/machine-id"
+    # The packages' own scripts would have made these.
+    as_root ln -s mawk "$root/usr/bin/awk"
+    as_root touch "$root/etc/machine-id" "$root"/etc/pam.d/common-{account,auth,password,session}
     as_root mke2fs -q -F -t ext4 -d "$root" "$root.img" 2G
 
     initrd=$(mktemp -d)
