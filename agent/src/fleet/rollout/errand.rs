@@ -24,19 +24,19 @@ pub(super) type Purpose = (Next, Option<Digest>, u32);
 pub(super) struct Errand(Option<(Purpose, JoinHandle<Result<Yield>>)>);
 
 impl Errand {
-    /// Starts `work` unless it is running. `None` until it has ended, which `waits` waits for.
-    pub fn pursue(
+    /// Starts the work that `prepare` gives, unless it is running. `None` until it has ended, which `waits` waits for.
+    pub fn pursue<Work: FnOnce() -> Result<Yield> + Send + 'static>(
         &mut self,
         purpose: Purpose,
         waits: bool,
-        work: impl FnOnce() -> Result<Yield> + Send + 'static,
+        prepare: impl FnOnce() -> Work,
     ) -> Result<Option<Yield>> {
         let is_over = |thread: &JoinHandle<_>| waits || thread.is_finished();
         if let Some((_, other)) = self.0.take_if(|(its, thread)| *its != purpose && is_over(thread)) {
             drop(other.join());
         }
         if self.0.is_none() {
-            self.0 = Some((purpose.clone(), std::thread::Builder::new().spawn(work)?));
+            self.0 = Some((purpose.clone(), std::thread::Builder::new().spawn(prepare())?));
         }
         match self.0.take_if(|(its, thread)| *its == purpose && is_over(thread)) {
             Some((_, thread)) => thread.join().map_err(|_| error!(Unknown, "a transfer crashed"))?.map(Some),

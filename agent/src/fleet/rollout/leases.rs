@@ -43,11 +43,19 @@ pub(super) fn renew(config: &Config, release: Digest, length: Span) {
 
 /// One for each rollout that would stand still even if its devices finished.
 pub(crate) fn warnings(config: &Config, file: &Contents) -> Vec<Error> {
-    file.rollouts.iter().filter_map(|(model, record)| warning(config, model, record)).collect()
+    let leases = read(config);
+    file.rollouts.iter().filter_map(|(model, record)| warning_by(&leases, model, record)).collect()
 }
 
 pub(super) fn warning(config: &Config, model: &Name, record: &Record) -> Option<Error> {
-    let leases = path(config).and_then(|path| Leases::load(&path)).unwrap_or_default();
+    warning_by(&read(config), model, record)
+}
+
+fn read(config: &Config) -> Leases {
+    path(config).and_then(|path| Leases::load(&path)).unwrap_or_default()
+}
+
+fn warning_by(leases: &Leases, model: &Name, record: &Record) -> Option<Error> {
     let end = record.target.release.and_then(|release| leases.until.get(&release));
     if record.is_stopped() || end.is_some_and(|end| *end > now()) {
         return None;

@@ -167,17 +167,19 @@ impl<'a> Mover<'a> {
             let fingerprint = contents.devices.get(&builder).and_then(|device| device.fingerprint.clone());
             let order =
                 plans::Order { config, key: (*key).clone(), keys: keys.clone(), builder, fingerprint, class };
-            errand.pursue(purpose, waits, move || order.collect(&release.folder).map(Yield::Plan))?
+            errand.pursue(purpose, waits, || move || order.collect(&release.folder).map(Yield::Plan))?
         } else {
-            let (hosting, target) = (hosting.clone(), read.target.clone());
-            let make_patches = patching::prepare(&self.editor, &release, releases);
-            errand.pursue(purpose, waits, move || {
-                let mut warnings = Vec::from_iter(make_patches());
-                let target = hosting.renew(&release, target)?;
-                let checked =
-                    (!skip_checks).then(|| check_plans(&config, &release, &target, &hosting, serves_all));
-                warnings.extend(checked.transpose()?.unwrap_or_default());
-                Ok(Yield::Upload { warnings, target })
+            errand.pursue(purpose, waits, || {
+                let (hosting, target) = (hosting.clone(), read.target.clone());
+                let make_patches = patching::prepare(&self.editor, &release, releases);
+                move || {
+                    let mut warnings = Vec::from_iter(make_patches());
+                    let target = hosting.renew(&release, target)?;
+                    let checked =
+                        (!skip_checks).then(|| check_plans(&config, &release, &target, &hosting, serves_all));
+                    warnings.extend(checked.transpose()?.unwrap_or_default());
+                    Ok(Yield::Upload { warnings, target })
+                }
             })?
         };
         let mut record = read.clone();
