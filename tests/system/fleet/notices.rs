@@ -18,6 +18,8 @@ fn people_are_told_of_an_approval_a_halt_and_the_end_though_the_webhook_was_down
     site.roll_out(1, "--detach --canaries --approve");
     await_told(1);
     until(|| log().contains("a notice was not delivered"));
+    // A kill before it is recorded would rightly repeat the command's notice.
+    until(|| read(site.operator.path("fleet.toml.told")).contains("approval"));
     drop(controller);
     assert_has(site.operator.refuses(&format!("fleet advance {flags}"), "hook_failed"), "404");
 
