@@ -166,3 +166,14 @@ fn install_converts_only_for_a_runtime_that_needs_it_and_the_version_stays_the_s
     assert_has(&fp16["notes"], "3 that would overflow");
     assert_eq!(device.live()["source"]["recipe"]["precision"], "fp16");
 }
+
+#[test]
+fn a_model_that_is_tested_against_its_fp32_build_is_repaired_but_not_converted() {
+    let jetson = Device::scripted(json!({"tensorrt": "8.6.2.3", "onnxruntime": true}));
+    write_model(&jetson, "overflow");
+    let answer = jetson.run(&format!("{INSTALL} {FP16} --reference fp32"));
+    assert!(!answer["notes"].to_string().contains("passes the test"), "{answer}");
+    let live = jetson.live();
+    assert_eq!(live["test"]["judgement"]["against"], "fp32_build");
+    assert_eq!(live["source"]["keep_fp32"], json!(["bend", "down", "up"]));
+}

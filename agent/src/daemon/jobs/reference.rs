@@ -29,7 +29,8 @@ fn in_fp32(variant: &Variant) -> Result<Variant> {
     if variant.model.has_fp16() || variant.model.is_quantised() {
         fail!(
             InvalidSample,
-            "this runtime's model is not in FP32, so it gives no reference; leave out --reference"
+            "this runtime's model is not in FP32, so no build of it can be the reference; use --reference \
+             onnxruntime, or give expected outputs"
         );
     }
     let recipe = Recipe {

@@ -208,7 +208,11 @@ impl Refinement<'_> {
 
     /// What a device would find wrong with the simulated answers. An outcome that passes is marked so.
     fn fault(&self, outcome: &mut Outcome, draft: &Draft) -> Result<Option<Error>> {
-        if outcome.simulated.is_empty() || draft.manifest.samples.iter().all(Sample::has_inputs_alone) {
+        let given = &draft.manifest.samples;
+        // The outputs of an FP32 build are not known yet. Unconfirmed, the model stays in FP32, as that build needs it.
+        let lacks_answers =
+            given.iter().all(Sample::has_inputs_alone) || given.iter().any(|sample| sample.fp32_reference);
+        if outcome.simulated.is_empty() || lacks_answers {
             return Ok(None);
         }
         let judge =
