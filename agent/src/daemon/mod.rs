@@ -4,6 +4,7 @@
 //! `agent` is that loop. Each of its parts owns its own state, and is lent the `DeviceState` for a call.
 
 mod agent;
+mod app_files;
 mod desired;
 pub mod device_key;
 mod disk;

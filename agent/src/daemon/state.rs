@@ -1,6 +1,6 @@
 //! What the agent knows, and the state folder that keeps it.
 
-use super::{desired::DesiredState, load, trust::Trust};
+use super::{app_files, desired::DesiredState, load, trust::Trust};
 use crate::base::{AtPath, Code, Digest, Error, Name, Result, clock, document::Document, durable, lock};
 use crate::decide::{World, gate::Now};
 use crate::fetch::{Fetcher, meter::Meter};
@@ -289,6 +289,7 @@ impl Host for DeviceState {
     }
 
     fn activate(&mut self, engine: &Engine) -> Result<()> {
+        app_files::arrange_before_switch(&self.store, &self.world, engine);
         self.store.activate(engine)
     }
 

@@ -144,3 +144,27 @@ fn adding_an_app_tries_its_hooks_and_a_bad_one_changes_nothing() {
     device.refuses("app add cam --kind triton", "bad_arguments");
     assert_eq!(read(device.path("config.d/60-app-cam.toml")), written);
 }
+
+#[test]
+fn an_engine_from_before_an_app_has_that_app_s_files_before_it_is_live_again() {
+    let operator = Operator::new();
+    let releases = [1, 2].map(|version| super::sets::releases(&operator, version));
+    for (name, file) in [("det", "model.ctx.onnx"), ("pair", "det/model.ctx.onnx")] {
+        let device = operator.trusted_by(Device::scripted(json!({})));
+        let install = |version: usize| match &releases[version - 1] {
+            both if name == "pair" => format!("install {both} --together pair --version {version}"),
+            both => format!("install {}", both.split_once(' ').unwrap().0),
+        };
+        device.run(&install(1));
+        device.run(&install(2));
+        // The app's numbers are asked for just after the switch, before all else.
+        let current = format!("state/models/{name}/default/current");
+        device.write("ask", format!("ls {current}/{file} >>seen 2>&1; cat {current}/engine.json"));
+        device.configure("[apps.cam]\nmodels = ['det']\nlayout = 'onnxruntime'\nconfirm.command = 'sh ask'");
+        device.run("sync");
+        device.write("seen", "");
+        assert_eq!(device.run(&install(1))["state"], "serving");
+        let seen = read(device.path("seen"));
+        assert!(seen.contains(file) && !seen.contains("ls:"), "{seen}");
+    }
+}

@@ -1,35 +1,24 @@
-//! The jobs that talk to the apps, and lay out their files.
+//! The jobs that talk to the apps.
 
 use super::Job;
 use crate::apps::announce::{Announcer, Placed};
-use crate::apps::layout;
 use crate::base::{Name, Result, Span};
 use crate::config::{App, Proof};
+use crate::daemon::app_files;
 use crate::reconcile::outcomes::Done;
 use crate::records::{Engine, numbers::Numbers};
 use crate::release::NamedFile;
-use std::path::Path;
 
 /// An app that is slow to give its numbers must not hold up its own reload.
 const NUMBERS_WITHIN: Span = Span::seconds(5);
 
 impl Job {
-    fn apps(&self) -> Vec<(&Name, &App)> {
+    pub(super) fn apps(&self) -> Vec<(&Name, &App)> {
         self.config.apps.iter().filter(|(name, _)| self.assignment.audience.apps.contains(name)).collect()
     }
 
     fn announcer<'j>(&'j self, engine: &'j Engine, patience: Span) -> Announcer<'j> {
         Announcer::of(engine, self.store.engine_folder(engine), patience, &self.control)
-    }
-
-    /// `engine` is the slot's own, or a member of it.
-    pub(super) fn arrange(&self, engine: &Engine, folder: &Path) -> Result<()> {
-        let (model, apps) = (&self.assignment.slot.model, self.apps());
-        let mut users =
-            apps.iter().filter(|(_, app)| engine.model == *model || app.uses(&engine.model, model));
-        users.try_for_each(|(name, app)| {
-            layout::arrange_for(name, app, engine, folder).map_err(|error| error.about(format!("for {name}")))
-        })
     }
 
     /// Only an answer that names the old engine is known to be about it.
@@ -48,13 +37,8 @@ impl Job {
         let before = self.numbers_before().unwrap_or_default();
         let (engine, audience, apps) = (self.assignment.engine()?, &self.assignment.audience, self.apps());
         let members: Vec<_> = self.assignment.members()?.iter().map(|member| self.placed(member)).collect();
-        let folder = self.store.engine_folder(engine);
-        if engine.is_set() {
-            members.iter().try_for_each(|member| self.arrange(member.engine, &member.folder))?;
-            self.link_members(&folder)?;
-        } else {
-            self.arrange(engine, &folder)?;
-        }
+        let engines: Vec<_> = members.iter().map(|member| member.engine).collect();
+        app_files::arrange(&self.store, engine, &engines, &apps)?;
         let announcer = Announcer {
             side_files: self.assignment.manifest().map_or(&[], |manifest| &manifest.side_files),
             on_trial: self.replaced.is_some(),

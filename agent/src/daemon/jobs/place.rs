@@ -2,6 +2,7 @@
 
 use super::Job;
 use crate::base::{Digest, Result};
+use crate::daemon::app_files;
 use crate::model::plan::PlanFile;
 use crate::records::Engine;
 use crate::release::{NamedFile, Prebuilt, manifest::contents};
@@ -15,7 +16,9 @@ impl Job {
         contents(side_files)
             .chain(contents(&engine.plugins))
             .try_for_each(|file| self.store.blobs.verify(&file).map(drop))?;
-        self.store.add_engine(&engine, side_files, |folder| self.arrange(&engine, folder))?;
+        self.store.add_engine(&engine, side_files, |folder| {
+            app_files::arrange_in(folder, &engine, &self.assignment.slot.model, &self.apps())
+        })?;
         Ok(engine)
     }
 

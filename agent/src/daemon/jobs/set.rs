@@ -8,8 +8,7 @@ use crate::records::{Engine, members::Members};
 use std::path::Path;
 
 impl Job {
-    /// Does nothing for a model's own engine.
-    pub(super) fn link_members(&self, set_folder: &Path) -> Result<()> {
+    fn link_members(&self, set_folder: &Path) -> Result<()> {
         self.assignment.members()?.iter().try_for_each(|(member, _)| self.store.mirror(member, set_folder))
     }
 
