@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from pathlib import Path
 
 STOKER = os.path.abspath(os.environ.get("STOKER", "target/release/stoker"))
@@ -57,6 +58,18 @@ def run_measures(measures, names):
     for measure in measures:
         if measure.__name__ in names or not names:
             measure()
+
+
+def check(case):
+    """Runs a function with its arguments, and prints what it found. One that fails must not end a costly run."""
+    function, *arguments = case
+    title, started = " ".join([function.__name__, *arguments]), time.monotonic()
+    try:
+        verdict, details = "ok  ", function(*arguments)
+    except Exception:
+        verdict, details = "FAIL", traceback.format_exc()
+    print(f"{verdict}  {title} ({time.monotonic() - started:.0f} s): {details}", flush=True)
+    return verdict != "FAIL"
 
 
 def free_port():

@@ -8,7 +8,6 @@ import struct
 import subprocess
 import sys
 import threading
-import traceback
 import urllib.request
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +16,7 @@ from pathlib import Path
 import models
 import numpy as np
 import rig
-from rig import HOME, Device, until
+from rig import HOME, Device, check, until
 
 PYTHON, TRTEXEC = os.environ["TENSORRT_PYTHON"], os.environ.get("TRTEXEC")
 OVERFLOW = Path(os.environ["STOKER_FIELD_DATA"]) / "trtexec-8.5.2/fp16-overflow.onnx"
@@ -183,14 +182,18 @@ def cuda_works_under_the_unit_s_confinement():
     lifecycle = ("Type=", "Exec", "User=", "Group=", "StateDirectory=", "Restart", "Watchdog", "Timeout", "KillMode=")
     settings = [line for line in unit.splitlines() if "=" in line and not line.startswith(("#", *lifecycle))]
     groups = [group.gr_name for group in grp.getgrall() if group.gr_name in ("video", "render")]
+    config, output, folder = HOME / "confined.toml", HOME / "confined.log", "/run/stoker-check"
+    config.write_text(f'state_dir = "state"\n[runtimes.default]\n{BUILDERS["python"]}\nexclude_tactics = ["cudnn"]\n')
     settings += ["User=nobody", f"SupplementaryGroups={' '.join(groups)}", "RuntimeDirectory=stoker-check"]
-    folder = "/run/stoker-check"
-    config = f'state_dir = "state"\n[runtimes.default]\n{BUILDERS["python"]}\nexclude_tactics = ["cudnn"]\n'
-    script = f'cd {folder}; cat >config.toml; HOME={folder} exec "$0" --config config.toml --json selftest'
-    command = ["systemd-run", "--quiet", "--wait", "--pipe", *(f"--property={line}" for line in settings)]
-    ended = subprocess.run([*command, "sh", "-c", script, rig.STOKER], input=config, capture_output=True, text=True)
-    assert ended.returncode == 0 and json.loads(ended.stdout)["verified"], ended.stdout + ended.stderr
-    return f"{len(settings)} settings"
+    settings += ["Type=oneshot", f"WorkingDirectory={folder}", f"StandardInput=file:{config}"]
+    settings += [f"StandardOutput=file:{output}"]
+    selftest = f"HOME={folder} {rig.STOKER} --config config.toml --json selftest 2>selftest.log || cat selftest.log"
+    script = f"cat >config.toml; grep -E '^(CapBnd|NoNewPrivs|Seccomp):' /proc/self/status; {selftest}"
+    subprocess.run(["systemd-run", *(f"--property={line}" for line in settings), "sh", "-c", script], check=False)
+    *limits, report = output.read_text().split("\n", 3)
+    assert [int(line.split()[1], 16) for line in limits] == [0, 1, 2], limits
+    assert '"verified": true' in report, report
+    return json.loads(report)["steps"]
 
 
 def uint8_outputs_are_judged(builder):
@@ -408,17 +411,6 @@ def a_build_beside_a_busy_app_is_marked_and_not_shared():
         return waiting["reason"]
     finally:
         app.kill()
-
-
-def check(case):
-    function, *arguments = case
-    title = " ".join([function.__name__, *arguments])
-    try:
-        print(f"ok    {title}: {function(*arguments)}", flush=True)
-        return True
-    except (AssertionError, LookupError, OSError, ValueError):
-        print(f"FAIL  {title}\n{traceback.format_exc()}", flush=True)
-        return False
 
 
 alone = [

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import numpy as np
 import onnxruntime
 from onnx import TensorProto
 from onnx.helper import make_node
-from rig import HOME, Device
+from rig import HOME, Device, check
 
 PYTHON = os.environ["TENSORRT_PYTHON"]
 OLD_CALLS = HOME / "old-calls-python"
@@ -127,17 +126,6 @@ def pruned_weights_may_use_sparse_kernels():
     test = verified(on, model, [given, "--precision=fp16", "--sparsity"])
     assert on.record()["source"]["recipe"]["sparsity"]
     return test["latency_ms"], "(Sparsity)" in str(on.run("logs", "m"))
-
-
-def check(case):
-    function, *arguments = case
-    title = " ".join([function.__name__, *arguments])
-    try:
-        print(f"ok    {title}: {function(*arguments)}", flush=True)
-        return True
-    except (AssertionError, LookupError, OSError, ValueError):
-        print(f"FAIL  {title}\n{traceback.format_exc()}", flush=True)
-        return False
 
 
 FORMATS = ["fp16:chw", "fp16:chw2", "fp16:chw16", "fp16:hwc8", "fp32:hwc", "fp32:chw32", "int8:chw4", "int8:chw32"]

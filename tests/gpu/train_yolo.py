@@ -1,6 +1,7 @@
 """Trains a YOLO11n from scratch on drawn shapes, and exports it as Ultralytics does.
 
 Usage: train_yolo.py FOLDER [SECONDS]. Writes FOLDER/yolo11n/: model.onnx, and pictures in samples/ and calibration/.
+Give it two minutes on a GPU, or twenty on a CPU.
 """
 
 import math
@@ -16,31 +17,33 @@ from ultralytics import YOLO
 from ultralytics.cfg import get_cfg
 from ultralytics.nn.tasks import DetectionModel
 
-SIZE = 640
+# Each shape has a cell of its own. Training on small pictures is quicker, and the shapes keep their size.
+CELL, SIZE, TRAINING_SIZE = 160, 640, 320
 CORNERS = {"triangle": 3, "square": 4, "hexagon": 6, "disc": 48}
-DEVICE, BATCH, PICTURES = ("cuda", 32, 2000) if torch.cuda.is_available() else ("cpu", 2, 8)
+BATCH, PICTURES = 16, 3000
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def draw(seed):
+def draw(seed, size):
     """Returns a picture, and for each shape its class, centre and size as fractions of the picture."""
-    chance = random.Random(seed)
-    blotches = np.random.default_rng(seed).integers(40, 160, (12, 12, 3), np.uint8)
-    picture, labels = Image.fromarray(blotches).resize((SIZE, SIZE), Image.BILINEAR), []
-    for cell in chance.sample(range(16), chance.randint(3, 9)):
+    chance, side = random.Random(seed), size // CELL
+    blotches = np.random.default_rng(seed).integers(40, 160, (3 * side, 3 * side, 3), np.uint8)
+    picture, labels = Image.fromarray(blotches).resize((size, size), Image.BILINEAR), []
+    for cell in chance.sample(range(side**2), chance.randint(side, side**2 * 3 // 4)):
         kind, radius, turn = chance.randrange(len(CORNERS)), chance.uniform(20, 70), chance.uniform(0, math.tau)
-        centre = [160 * index + chance.uniform(radius, 160 - radius) for index in divmod(cell, 4)]
+        centre = [CELL * index + chance.uniform(radius, CELL - radius) for index in divmod(cell, side)]
         angles = turn + np.linspace(0, math.tau, list(CORNERS.values())[kind], endpoint=False)
         points = centre + radius * np.stack([np.cos(angles), np.sin(angles)], 1)
         colour = [chance.randrange(256), chance.randrange(256), chance.randrange(200, 256)]
         chance.shuffle(colour)
         ImageDraw.Draw(picture).polygon(points.ravel().tolist(), tuple(colour))
-        low, high = points.min(0) / SIZE, points.max(0) / SIZE
+        low, high = points.min(0) / size, points.max(0) / size
         labels.append([kind, *(low + high) / 2, *(high - low)])
     return picture, torch.tensor(labels, dtype=torch.float32)
 
 
 def train(seconds):
-    pictures, labels = zip(*map(draw, range(PICTURES)), strict=True)
+    pictures, labels = zip(*(draw(seed, TRAINING_SIZE) for seed in range(PICTURES)), strict=True)
     pixels = torch.from_numpy(np.stack(pictures)).to(DEVICE).permute(0, 3, 1, 2)
     network = DetectionModel("yolo11n.yaml", nc=len(CORNERS), verbose=False).to(DEVICE).train()
     network.args, network.names = get_cfg(), dict(enumerate(CORNERS))
@@ -72,8 +75,8 @@ home = Path(sys.argv[1]) / "yolo11n"
 for folder, seeds in {"samples": range(9000, 9004), "calibration": range(9100, 9164)}.items():
     (home / folder).mkdir(parents=True, exist_ok=True)
     for seed in seeds:
-        draw(seed)[0].save(home / folder / f"shapes-{seed}.jpg", quality=90)
+        draw(seed, SIZE)[0].save(home / folder / f"shapes-{seed}.jpg", quality=90)
 torch.manual_seed(1)
 random.seed(1)
-torch.save({"model": train(float(sys.argv[2]) if sys.argv[2:] else 150), "train_args": {}}, home / "model.pt")
+torch.save({"model": train(float(sys.argv[2]) if sys.argv[2:] else 120), "train_args": {}}, home / "model.pt")
 YOLO(home / "model.pt", task="detect").export(format="onnx", imgsz=SIZE, opset=14, simplify=False, device="cpu")

@@ -4,8 +4,6 @@ import argparse
 import json
 import shutil
 import sys
-import time
-import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -112,15 +110,12 @@ def save_input(folder):
 
 def check(chain):
     name, kinds = chain.split(":")
-    case, passed = Case(options.models / name, kinds.replace(",", "-")), []
-    for kind in kinds.split(","):
-        started = time.monotonic()
-        try:
-            verdict, details = "ok  ", json.dumps(getattr(case, kind)())
-        except (AssertionError, LookupError, OSError, ValueError):
-            verdict, details = "FAIL", traceback.format_exc()
-        print(f"{verdict}  {name} {kind} ({time.monotonic() - started:.0f} s): {details}", flush=True)
-        passed.append(verdict != "FAIL")
+    case = Case(options.models / name, kinds.replace(",", "-"))
+
+    def model(_name, kind):
+        return json.dumps(getattr(case, kind)())
+
+    passed = [rig.check((model, name, kind)) for kind in kinds.split(",")]
     return all(passed)
 
 

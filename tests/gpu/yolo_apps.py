@@ -14,6 +14,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,8 @@ SUFFIXES = {"detect": "", "segment": "-seg", "pose": "-pose", "obb": "-obb", "cl
 PICTURE = np.random.default_rng(1).integers(0, 255, (15, 20, 3), np.uint8).repeat(32, 0).repeat(32, 1)
 # Untrained scores are low. A picture is padded to a square for both models.
 SETTINGS = {"conf": 1e-5, "rect": False, "verbose": False}
+# With TF32, near ties between untrained scores would fall the other way. The lowest level saves minutes of each build.
+RECIPE = ["--no-tf32", "--optimization-level=0"] if HAS_GPU else []
 
 
 def export(task, seed):
@@ -55,13 +58,13 @@ def export(task, seed):
 
 def device(name):
     settings = f'[runtimes.default]\npython = "{os.environ["TENSORRT_PYTHON"]}"\n'
-    on = Device(name, settings + ("" if HAS_GPU else "[verify]\nallow_unverified = true\n"))
+    settings += 'exclude_tactics = ["cudnn"]\n' if HAS_GPU else "[verify]\nallow_unverified = true\n"
+    on = Device(name, settings)
     return on, on.state / "models/m/default/current"
 
 
 def install(on, model, *flags):
-    """Without TF32, or near ties between untrained scores would fall the other way."""
-    return on.run("install", model, "--name", "m", "--now", *(["--no-tf32"] if HAS_GPU else []), *flags)
+    return on.run("install", model, "--name", "m", "--now", *RECIPE, *flags)
 
 
 def stand_in_for_the_gpu():
@@ -91,9 +94,9 @@ def rows(result):
 
 
 def each_task_gives_what_its_onnx_model_gives():
-    for task in SUFFIXES:
-        (on, _), onnx = device(task), export(task, 1)
-        install(on, onnx)
+    devices, models = [device(task)[0] for task in SUFFIXES], [export(task, 1) for task in SUFFIXES]
+    list(ThreadPoolExecutor().map(install, devices, models))
+    for task, on, onnx in zip(SUFFIXES, devices, models, strict=True):
         path = on.run("app", "add", "yolo", "--kind", "ultralytics")["advice"].split('"')[1]
         engine = YOLO(path)
         assert engine.task == task, (path, engine.task)
@@ -133,20 +136,21 @@ def an_app_at_30_frames_a_second_drops_none_through_10_switches():
 
     follower = stoker_app.follow(current, load, confirm=HOME / "camera.json")
     # As many as a V4L2 camera usually has.
-    buffers, done, dropped, served = queue.Queue(4), threading.Event(), [], []
+    buffers, done, dropped, served, delays = queue.Queue(4), threading.Event(), [], [], []
 
     def camera():
         due = time.monotonic()
         while not done.wait(max(0, due - time.monotonic())):
             due += 1 / 30
             try:
-                buffers.put_nowait(PICTURE)
+                buffers.put_nowait(due - 1 / 30)
             except queue.Full:
                 dropped.append(due)
 
     def app():
-        while (frame := buffers.get()) is not None:
-            follower.get()(frame, verbose=False)
+        while (taken_at := buffers.get()) is not None:
+            follower.get()(PICTURE, verbose=False)
+            delays.append(time.monotonic() - taken_at)
             served.append(follower.version)
 
     threads = [threading.Thread(target=work, daemon=True) for work in (camera, app)]
@@ -159,9 +163,12 @@ def an_app_at_30_frames_a_second_drops_none_through_10_switches():
     assert threads[1].is_alive()
     done.set()
     follower.close()
-    print(f"{len(served)} frames served, {len(dropped)} dropped", flush=True)
+    median, longest = (1000 * np.percentile(delays, share) for share in (50, 100))
+    print(
+        f"{len(served)} frames served, {len(dropped)} dropped; {median:.0f} ms each, {longest:.0f} at most", flush=True
+    )
     # A CPU that also runs the model says nothing about this.
-    assert not dropped or not HAS_GPU
+    assert not HAS_GPU or (not dropped and longest < 1000 * buffers.maxsize / 30)
 
 
 print(f"Ultralytics {ultralytics.__version__}, {'on the GPU' if HAS_GPU else 'WITHOUT a GPU: no plan is run'}")
