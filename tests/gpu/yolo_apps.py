@@ -33,8 +33,8 @@ HAS_GPU = torch.cuda.is_available()
 SIZE = 320 if HAS_GPU else 96
 SUFFIXES = {"detect": "", "segment": "-seg", "pose": "-pose", "obb": "-obb", "classify": "-cls"}
 PICTURE = np.random.default_rng(1).integers(0, 255, (15, 20, 3), np.uint8).repeat(32, 0).repeat(32, 1)
-# Untrained scores are low. A picture is padded to a square for both models.
-SETTINGS = {"conf": 1e-5, "rect": False, "verbose": False}
+# Untrained scores are low, and many tie, so NMS would keep either. A picture is padded to a square for both models.
+SETTINGS = {"conf": 1e-5, "iou": 1.0, "rect": False, "verbose": False}
 # With TF32, near ties between untrained scores would fall the other way. The lowest level saves minutes of each build.
 RECIPE = ["--no-tf32", "--optimization-level=0"] if HAS_GPU else []
 
@@ -96,13 +96,14 @@ def rows(result):
 def each_task_gives_what_its_onnx_model_gives():
     devices, models = [device(task)[0] for task in SUFFIXES], [export(task, 1) for task in SUFFIXES]
     list(ThreadPoolExecutor().map(install, devices, models))
+    wrong = []
     for task, on, onnx in zip(SUFFIXES, devices, models, strict=True):
         path = on.run("app", "add", "yolo", "--kind", "ultralytics")["advice"].split('"')[1]
         engine = YOLO(path)
         assert engine.task == task, (path, engine.task)
         assert "OLD_ULTRALYTICS" not in os.environ or task_for_old_ultralytics(path) == task, path
         found = engine(PICTURE, max_det=10, **SETTINGS)[0]
-        expected = YOLO(onnx, task=task)(PICTURE, max_det=30, device="cpu", **SETTINGS)[0]
+        expected = YOLO(onnx, task=task)(PICTURE, max_det=300, device="cpu", **SETTINGS)[0]
         assert found.names == expected.names and found.names[0] == f"{task} 0", found.names
         if task == "classify":
             assert found.probs.top1 == expected.probs.top1
@@ -111,8 +112,9 @@ def each_task_gives_what_its_onnx_model_gives():
             assert (found.masks is not None, found.keypoints is not None) == (task == "segment", task == "pose")
             differences = np.abs(rows(found)[:, None] - rows(expected)[None]).max(2).min(1)
             count, worst = len(differences), float(differences.max())
-        assert count and worst < 1, (task, count, worst)
+        wrong += [] if count and worst < 1 else [task]
         print(f"{task}: {Path(path).name}, {count} results, the worst off by {worst:.3f}", flush=True)
+    assert not wrong, wrong
 
 
 def task_for_old_ultralytics(path):

@@ -1,6 +1,6 @@
 """Computes beforehand what depends on no input, such as a table of positions.
 
-It is then computed in FP32 whatever the builder does, and TensorRT 8.6 crashes on casts among such nodes.
+It is then computed in FP32 whatever the builder does.
 """
 
 from typing import Set
