@@ -71,9 +71,7 @@ class Case:
         return error["message"]
 
     def is_int8(self, result):
-        """Where TensorRT does not say what its layers became, the size of their weights does."""
-        layers = result["test"]["layer_precisions"]
-        return layers.get("int8", 0) > 15 if layers else result["plan"] < 0.6 * self.model.stat().st_size
+        return result["test"]["layer_precisions"].get("int8", 0) > 15
 
     def int8(self):
         result = self.install("int8", "int8+fp16", *self.samples, *self.calibrate)

@@ -17,7 +17,9 @@ pub fn layer_precisions(inspector_json: &[u8]) -> BTreeMap<String, u64> {
         ("fp32", "fp32"),
         ("float", "fp32"),
     ];
-    let report: Value = serde_json::from_str(&text::decode(inspector_json)).unwrap_or_default();
+    // TensorRT 8.6 puts bare control characters between the names of fused nodes, which JSON forbids.
+    let json = text::decode(inspector_json).replace(char::is_control, " ");
+    let report: Value = serde_json::from_str(&json).unwrap_or_default();
     let mut counts = BTreeMap::new();
     for layer in report["Layers"].as_array().into_iter().flatten() {
         let input = &layer["Inputs"][0];
@@ -50,5 +52,12 @@ mod tests {
         ];
         let counts = layer_precisions(serde_json::json!({"Layers": layers}).to_string().as_bytes());
         assert_eq!(counts, BTreeMap::from([("int8".into(), 1), ("fp16".into(), 1)]));
+    }
+
+    #[test]
+    fn the_separators_between_fused_nodes_hide_no_layer() {
+        let layer = "{\"Inputs\": [{\"Datatype\": \"Half\"}], \"Metadata\": \"[Conv]\x1e[Relu]\x1f[Add]\"}";
+        let counts = layer_precisions(format!("{{\"Layers\": [{layer}]}}").as_bytes());
+        assert_eq!(counts, BTreeMap::from([("fp16".into(), 1)]));
     }
 }
