@@ -147,3 +147,26 @@ fn a_change_that_no_file_shows_is_noticed_at_start() {
     let _daemon = device.start();
     until(|| device.live()["class"]["tensorrt"] == "10.7.0.23");
 }
+
+#[test]
+fn a_trtexec_that_crashes_on_its_way_out_has_still_passed() {
+    let device = Device::scripted(json!({}));
+    device.install(1, "");
+    std::fs::copy(device.current("model.plan"), device.path("made.plan")).unwrap();
+    let script = format!(
+        "#!/bin/sh\necho '&&&& RUNNING TensorRT.trtexec [TensorRT v100300] [b30] # trtexec'\n\
+         printf '[I] Selected Device: Scripted\\n[I] Compute Capability: 8.7\\n[I] SMs: 8\\n'\n\
+         case \"$*\" in *--saveEngine*) cp {0}/made.plan model.plan;; *--loadEngine=model.plan*) ;; *) exit 1;; esac\n\
+         echo '[{{ \"computeMs\" : 2 }}]' >times.json; cat {0}/last-words; kill -SEGV $$",
+        device.path("").display()
+    );
+    device.write("trtexec", script);
+    std::fs::set_permissions(device.path("trtexec"), std::os::unix::fs::PermissionsExt::from_mode(0o755))
+        .unwrap();
+    device.configure("runtimes.other.trtexec = './trtexec'\n[apps.cam]\nmodels = ['det']\nruntime = 'other'");
+    device.write("last-words", "[I] Engine built in 1 sec.\n");
+    assert_has(device.refuses(&device.install_line(2, ""), "builder_crashed"), "signal 11");
+    device.write("last-words", "[I] Engine built in 1 sec.\n&&&& PASSED TensorRT.trtexec\n");
+    device.install(3, "");
+    assert_has(read(device.path("state/models/det/other/current/engine.json")), "\"latency_ms\": 2.0");
+}

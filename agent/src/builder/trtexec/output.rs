@@ -83,6 +83,16 @@ pub(super) fn rejects_timing_cache(log: &str) -> bool {
     ["timing cache will not be used", "Timing cache header mismatch"].iter().any(|sign| log.contains(sign))
 }
 
+/// The log up to the end of its last banner, if that says PASSED.
+pub(super) fn until_passed(log: &str) -> Option<&str> {
+    let (start, banner) = log.rfind("\n&&&& ").map(|at| (at + 1, &log[at + 1..]))?;
+    banner
+        .lines()
+        .next()
+        .filter(|line| line.starts_with("&&&& PASSED"))
+        .map(|line| &log[..start + line.len()])
+}
+
 pub fn tensors(export: &[u8]) -> Result<Tensors> {
     tensors_with(export, |_| false)
 }
