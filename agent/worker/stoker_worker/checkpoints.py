@@ -26,7 +26,9 @@ def merge(config: Any, cache: Any, shared: bytes) -> bool:
     # For a cache that it cannot read, TensorRT may hand back an empty one.
     if other is None or len(serialize(other)) <= len(serialize(config.create_timing_cache(b""))):
         return False
-    return bool(cache.combine(other, True))
+    size = len(serialize(cache))
+    # TensorRT 8.5 can take the timings in and still answer no.
+    return bool(cache.combine(other, True)) or len(serialize(cache)) > size
 
 
 class Checkpoints:
