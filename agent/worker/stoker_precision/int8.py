@@ -23,15 +23,21 @@ def channel_axis(node: NodeProto, rank: int) -> Optional[int]:
     )
 
 
+def lacks_kernel(node: NodeProto, readers: Dict[str, List[NodeProto]]) -> bool:
+    """TensorRT 8 fuses a grouped convolution with the sum after it, and then has no INT8 kernel for the two."""
+    followers = [reader.op_type for reader in readers.get(node.output[0], [])]
+    return followers in (["Add"], ["Sum"]) and graphs.integer(node, "group", 1) > 1
+
+
 def candidates(model: Model, scales: Dict[str, float]) -> List[str]:
     """The products of a calibrated activation and constant weights, in their order."""
-    constants, found = model.constants(), []
+    constants, readers, found = model.constants(), graphs.readers(model.graph), []
     for node in model.graph.node:
         if node.op_type in rules.PRODUCTS and node.input[0] in scales and node.input[-1:] != node.input[:1]:
             shape = constants[node.input[1]].dims if node.input[1] in constants else None
             axis = None if shape is None else channel_axis(node, len(shape))
             # One channel gains nothing, and is often a weighted sum that gives coordinates.
-            if shape is not None and axis is not None and shape[axis] > 1:
+            if shape is not None and axis is not None and shape[axis] > 1 and not lacks_kernel(node, readers):
                 found.append(node.name)
     return found
 

@@ -25,6 +25,11 @@ fn one_calibration_gives_every_class_the_same_scales() {
 }
 
 #[test]
+fn a_grouped_convolution_before_a_sum_is_not_quantised() {
+    assert_eq!(names(&Made::new("depthwise", INT8).typed()["scales"]), ["x"]);
+}
+
+#[test]
 fn a_layer_that_would_lose_the_answer_is_not_quantised() {
     let made = Made::new("outlier", "--precision int8+fp16 --calibrate calibration --sample sample.npz");
     assert_eq!(made.answer["conversion"]["not_quantised"], json!(["narrow"]));

@@ -102,6 +102,16 @@ def positions():
     return between_products(nodes, axis=np.int64(1), angles=np.arange(WIDTH, dtype="f"))
 
 
+def depthwise():
+    """As in the attention of YOLO11, `summed` is added to a shortcut."""
+    nodes = [
+        node("Conv", "x kernels", "alone", pads=[1] * 4, group=16),
+        node("Conv", "alone kernels", "summed", pads=[1] * 4, group=16),
+        node("Add", "summed x", "y"),
+    ]
+    return model(nodes, [value("x", (1, 16, 8, 8))], [value("y", (1, 16, 8, 8))], {"kernels": weights(16, 1, 3, 3)})
+
+
 def attention():
     nodes = [
         node("Sub", "one mask", "hidden"),
