@@ -32,7 +32,7 @@ impl<'a> View<'a> {
             same_model: self.last_build(),
             other_models: engines.filter(|engine| engine.class == *class).filter_map(memory_of).collect(),
             configured: config.limits.build_memory.map(|Bytes(bytes)| bytes),
-            ..Estimate::new(class, self.world.releases.get(release)?.variant_for(class)?)
+            ..Estimate::new(class, self.variant_to_build(*release)?)
         })
     }
 

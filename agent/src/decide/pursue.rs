@@ -17,12 +17,17 @@ struct Pursuit<'a> {
     facts: &'a Facts,
 }
 
-impl View<'_> {
+impl<'a> View<'a> {
     pub(super) fn pursue(&self, release: Digest, facts: &Facts) -> Step {
         match self.world.releases.get(&release) {
             Some(manifest) => Pursuit { view: self, release, manifest, facts }.next(),
             None => self.attempt(Task::FetchRelease { release }),
         }
+    }
+
+    pub(super) fn variant_to_build(&self, release: Digest) -> Option<&'a Variant> {
+        let unconverted = self.entry.unconverted == Some(release);
+        self.world.releases.get(&release)?.variant_to_build(&self.facts()?.class, unconverted)
     }
 
     /// Why the release stays out until someone says to try again.
@@ -101,7 +106,7 @@ impl<'a> Pursuit<'a> {
     }
 
     fn variant(&self) -> Option<&'a Variant> {
-        self.manifest.variant_for(&self.facts.class)
+        self.view.variant_to_build(self.release)
     }
 
     /// From a stored engine to the switch.

@@ -16,6 +16,8 @@ pub struct Assignment {
     pub sources: Sources,
     stored: StoredSlot,
     manifest: Option<Manifest>,
+    /// Whether the release's converted model has failed to build here.
+    unconverted: bool,
     facts: Option<Facts>,
     /// The engine that the task is about, or that it copies.
     engine: Option<Engine>,
@@ -63,6 +65,7 @@ impl View<'_> {
             sources: wish.map(|wish| wish.sources.clone()).unwrap_or_default(),
             stored: self.stored.clone(),
             manifest: release.and_then(|release| self.world.releases.get(&release)).cloned(),
+            unconverted: release.is_some() && self.entry.unconverted == release,
             facts: self.facts().cloned(),
             engine: engine.cloned(),
         }
@@ -155,7 +158,7 @@ impl Assignment {
 
     pub fn variant(&self) -> Result<&Variant> {
         self.manifest()?
-            .variant_for(&self.facts()?.class)
+            .variant_to_build(&self.facts()?.class, self.unconverted)
             .ok_or_else(|| error!(NoVariant, "nothing to build"))
     }
 
@@ -184,7 +187,7 @@ impl Assignment {
     }
 
     fn new_engine(&self, release: Digest, plan: FileRef, origin: Origin, class: Class) -> Result<Engine> {
-        let variant = self.manifest()?.variant_for(&class);
+        let variant = self.manifest()?.variant_to_build(&class, self.unconverted && origin == Origin::Built);
         let mut engine = Engine {
             model: self.slot.model.clone(),
             version: self.manifest()?.version.clone(),

@@ -1,6 +1,7 @@
 //! Carries decisions, orders and the outcomes of jobs out: changes the `World`, and stores that through a `Host`.
 
 mod assignment;
+mod conversion;
 mod host;
 pub mod memory;
 pub mod orders;

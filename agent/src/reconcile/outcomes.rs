@@ -235,7 +235,7 @@ pub(super) fn task_failed(
     host.record(Some(slot), version.as_ref(), task.kind().failed(), format!("{}: {error}", error.code));
     if !memory::step_down_after(host, slot, task, key, &error)
         && given_up
-        && blame_engine(host, slot, task, error)
+        && (super::conversion::fall_back(host, slot, task, &error) || blame_engine(host, slot, task, error))
     {
         host.world_mut().entry_mut(slot).attempts.remove(key);
     }

@@ -108,6 +108,9 @@ pub struct SlotEntry {
     pub cancelled: Option<Digest>,
     #[serde(default, skip_serializing_if = "StepDown::is_untouched")]
     pub step_down: StepDown,
+    /// A release whose converted model did not build here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unconverted: Option<Digest>,
 }
 
 /// How far the work in hand has stepped down for memory.

@@ -210,7 +210,10 @@ impl Folder {
         let class =
             export.plan.class.clone().ok_or_else(|| error!(BadDocument, "the export states no class"))?;
         let same_model = match manifest.variant_for(&class) {
-            Some(variant) => export.key.is_some_and(|key| variant.has_key(key, &class)),
+            Some(variant) => {
+                let mut variants = manifest.unconverted_for(&class).into_iter().chain([variant]);
+                export.key.is_some_and(|key| variants.any(|variant| variant.has_key(key, &class)))
+            }
             None => (&manifest.name, &manifest.version) == (&export.name, &export.version),
         };
         if !same_model {

@@ -7,7 +7,7 @@ use crate::base::{
     document::{Document, Fields},
 };
 use crate::model::plan::Header;
-use crate::runtime::{Class, fit::Fit};
+use crate::runtime::{Class, fit::Fit, is_strongly_typed};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -131,8 +131,27 @@ impl Manifest {
         Ok(())
     }
 
+    fn variants_for(&self, class: &Class) -> impl Iterator<Item = &Variant> {
+        self.variants.iter().filter(|variant| variant.when.iter().all(|condition| condition.holds(class)))
+    }
+
     pub fn variant_for(&self, class: &Class) -> Option<&Variant> {
-        self.variants.iter().find(|variant| variant.when.iter().all(|condition| condition.holds(class)))
+        self.variants_for(class).next()
+    }
+
+    /// The FP32 model that the class's variant was converted from, where its TensorRT can lower that by itself.
+    pub(crate) fn unconverted_for(&self, class: &Class) -> Option<&Variant> {
+        let is_typed = |variant: &Variant| variant.model.has_fp16() || variant.model.is_quantised();
+        let mut variants = self.variants_for(class);
+        let (first, next) = (variants.next()?, variants.next()?);
+        let is_its_source =
+            first.given_files() == next.given_files() && first.recipe.precision == next.recipe.precision;
+        (is_its_source && is_typed(first) && !is_typed(next) && !is_strongly_typed(class)).then_some(next)
+    }
+
+    /// `unconverted` says that the converted model has failed to build.
+    pub(crate) fn variant_to_build(&self, class: &Class, unconverted: bool) -> Option<&Variant> {
+        self.unconverted_for(class).filter(|_| unconverted).or_else(|| self.variant_for(class))
     }
 
     /// What `needs` must list, going by the content.

@@ -177,3 +177,40 @@ fn a_model_that_is_tested_against_its_fp32_build_is_repaired_but_not_converted()
     assert_eq!(live["test"]["judgement"]["against"], "fp32_build");
     assert_eq!(live["source"]["keep_fp32"], json!(["bend", "down", "up"]));
 }
+
+#[test]
+fn where_the_converted_model_does_not_build_the_fp32_model_is_built_in_the_same_precision() {
+    let made = Made::new("overflow", FP16);
+    let (folder, crash) =
+        (made.operator.path("www/1"), "[E] Error Code 2: Internal Error (Assertion w.expr failed. )");
+    let device = |tensorrt: &str, failures: usize| {
+        let script =
+            json!({"tensorrt": tensorrt, "onnxruntime": true, "builds_fail_with": vec![crash; failures]});
+        made.operator.trusted_by(Device::scripted(script))
+    };
+    let (jetson, install) = (device("8.6.2.3", 2), format!("install {}", folder.display()));
+    assert_eq!(jetson.run(&install)["verified"], true);
+    let job: Value = serde_json::from_str(&read(jetson.path("builder/build.json"))).unwrap();
+    assert_eq!((&job["fp16"], &job["layer_precisions"]["up"]), (&json!(true), &json!("fp32")));
+    assert_eq!(
+        jetson.live()["source"]["onnx"],
+        sha256(&std::fs::read(made.operator.path("model.onnx")).unwrap())
+    );
+    assert_eq!(jetson.count("stepped_down"), 1);
+    jetson.run("export det --out export");
+    made.operator.run(&format!("release supplement www/1 {} --key ops.key", jetson.path("export").display()));
+
+    let local = device("8.6.2.3", 2);
+    write_model(&local, "overflow");
+    assert_eq!(local.run(&format!("{INSTALL} {FP16}"))["verified"], true);
+
+    // One crash may be chance, four leave nothing to try, and TensorRT 11 would build the FP32 model in FP32.
+    for (tensorrt, failures, steps) in [("8.6.2.4", 1, 0), ("8.6.2.4", 4, 1), ("11.1.0.1", 2, 0)] {
+        let other = device(tensorrt, failures);
+        assert_eq!(
+            (other.attempt(&install).0, other.count("stepped_down")),
+            (failures == 1, steps),
+            "{tensorrt}"
+        );
+    }
+}

@@ -11,7 +11,7 @@ use crate::runtime::{Class, is_strongly_typed};
 pub enum Family {
     /// Before 8.5, it gets the FP32 model, with layer constraints or a calibration cache.
     Early,
-    /// From 8.5 to 10, it gets the converted model, with layer constraints.
+    /// From 8.5 to 10, it gets the converted model, with layer constraints. If that fails, it goes on as `Early`.
     WeaklyTyped,
     /// 11 and TensorRT-RTX follow the converted model's types.
     StronglyTyped,

@@ -24,15 +24,12 @@ pub fn make(
     let typed = with_model(written, &outcome.typed, contents)?;
     let mut variants = for_family(&strongly_typed(&typed), Family::StronglyTyped)?;
 
-    // A DLA takes no quantise nodes. And where the FP32 model would build, only a proven one may take its place.
-    let weak_take_typed = constrains && written.recipe.dla.is_none() && outcome.confirmed;
-    let needs_untyped =
-        takers.include(Family::Early) || (takers.include(Family::WeaklyTyped) && !weak_take_typed);
-    if !needs_untyped {
+    if !(takers.include(Family::Early) || takers.include(Family::WeaklyTyped)) {
         variants.push(constrained(typed, outcome));
         return Ok(variants);
     }
-    if weak_take_typed {
+    // A DLA takes no quantise nodes. And where the FP32 model would build, only a proven one may go before it.
+    if constrains && written.recipe.dla.is_none() && outcome.confirmed {
         variants.extend(for_family(&constrained(typed, outcome), Family::WeaklyTyped)?);
     }
     variants.push(if constrains { untyped(written, outcome, contents)? } else { written.clone() });
