@@ -8,6 +8,7 @@ import struct
 import subprocess
 import sys
 import threading
+import urllib.error
 import urllib.request
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,8 @@ from rig import HOME, Device, check, until
 
 PYTHON, TRTEXEC = os.environ["TENSORRT_PYTHON"], os.environ.get("TRTEXEC")
 OVERFLOW = Path(os.environ["STOKER_FIELD_DATA"]) / "trtexec-8.5.2/fp16-overflow.onnx"
+# Left to itself, TensorRT 8.6 does not overflow on that model.
+ALL_IN_FP16 = "--layer-precision=*=fp16"
 HERE = Path(__file__).resolve().parent
 KEY, TRUST = rig.new_key()
 # NVIDIA's wheels have no trtexec, so its checks are left out where there is none.
@@ -224,8 +227,9 @@ def overflow_is_rejected_or_repaired(builder):
     sample = models.sample(f"pixels-{builder}", np.random.default_rng(1).uniform(0, 255, shape).astype("f"))
     old = install(on, OVERFLOW, "--sample", sample)
     fp16 = ["--sample", sample, "--precision", "fp16"]
-    refused = on.attempt("install", OVERFLOW, "--name", "m", "--now", *fp16, "--keep-fp32", "none")
-    assert refused["error"]["code"] == "wrong_outputs" and on.record()["sha256"] == old["sha256"], refused
+    refused = on.attempt("install", OVERFLOW, "--name", "m", "--now", *fp16, ALL_IN_FP16)
+    assert refused["error"] and refused["error"]["code"] == "wrong_outputs", refused
+    assert on.record()["sha256"] == old["sha256"]
     assert install(on, OVERFLOW, *fp16)["verified"] and on.record()["source"]["keep_fp32"], on.record()
     return refused["error"]["message"]
 
@@ -243,7 +247,7 @@ def three_daemons_build_once_and_overflow_stops_at_the_canary():
 
     def roll_out(version, precision, *flags):
         folder, recipe = HOME / "site" / version, ["--precision", precision, "--sample", sample, "--key", KEY]
-        recipe += ["--keep-fp32", "none"] if precision == "fp16" else []
+        recipe += [ALL_IN_FP16] if precision == "fp16" else []
         operator.run("release", "create", OVERFLOW, "--name", "m", "--version", version, "--out", folder, *recipe)
         steps = ["--canaries", "--timeout", "2m", *flags]
         return operator.attempt("fleet", "rollout", folder, "--key", KEY, "--url", f"{url}/{version}", *steps)
@@ -371,7 +375,7 @@ def the_example_app_drops_no_request():
                     json.load(urllib.request.urlopen(f"{url}/infer", bytes(4 * 32**3), timeout=30))["version"]
                 )
             except OSError as error:
-                failures.append(error)
+                failures.append(error.read() if isinstance(error, urllib.error.HTTPError) else error)
             done.wait(0.01)
 
     clients = [threading.Thread(target=ask) for _ in range(3)]

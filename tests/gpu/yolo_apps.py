@@ -32,15 +32,15 @@ from ultralytics import YOLO  # noqa: E402
 HAS_GPU = torch.cuda.is_available()
 SIZE = 320 if HAS_GPU else 96
 SUFFIXES = {"detect": "", "segment": "-seg", "pose": "-pose", "obb": "-obb", "classify": "-cls"}
-PICTURE = np.random.default_rng(1).integers(0, 255, (15, 20, 3), np.uint8).repeat(32, 0).repeat(32, 1)
-# Untrained scores are low, and many tie, so NMS would keep either. A picture is padded to a square for both models.
-SETTINGS = {"conf": 1e-5, "iou": 1.0, "rect": False, "verbose": False}
+PICTURE = np.random.default_rng(1).integers(0, 255, (20, 20, 3), np.uint8).repeat(32, 0).repeat(32, 1)
+# Untrained scores are low, and close enough for NMS to keep either of two boxes.
+SETTINGS = {"conf": 1e-5, "iou": 1.0, "verbose": False}
 # With TF32, near ties between untrained scores would fall the other way. The lowest level saves minutes of each build.
 RECIPE = ["--no-tf32", "--optimization-level=0"] if HAS_GPU else []
 
 
 def export(task, seed):
-    """Random weights. Its batch norms are fitted to noise, or every output would be its bias."""
+    """Random weights. Its batch norms are fitted to blocks like the picture's, or its scores would vanish or be 1."""
     torch.manual_seed(seed)
     model = YOLO(f"yolo11n{SUFFIXES[task]}.yaml")
     for layer in model.model.modules():
@@ -48,7 +48,7 @@ def export(task, seed):
             layer.momentum = None
             layer.reset_running_stats()
     with torch.no_grad():
-        model.model.train()(torch.rand(8, 3, SIZE, SIZE))
+        model.model.train()(torch.nn.functional.interpolate(torch.rand(8, 3, 20, 20), SIZE))
     model.model.names = {number: f"{task} {number}" for number in model.model.names}
     checkpoint = HOME / f"{task}-{seed}.pt"
     torch.save({"model": model.model.eval(), "train_args": {"task": task}}, checkpoint)
