@@ -141,12 +141,12 @@ impl Manifest {
 
     /// The FP32 model that the class's variant was converted from, where its TensorRT can lower that by itself.
     pub(crate) fn unconverted_for(&self, class: &Class) -> Option<&Variant> {
-        let is_typed = |variant: &Variant| variant.model.has_fp16() || variant.model.is_quantised();
         let mut variants = self.variants_for(class);
         let (first, next) = (variants.next()?, variants.next()?);
         let is_its_source =
             first.given_files() == next.given_files() && first.recipe.precision == next.recipe.precision;
-        (is_its_source && is_typed(first) && !is_typed(next) && !is_strongly_typed(class)).then_some(next)
+        (is_its_source && first.model.is_typed() && !next.model.is_typed() && !is_strongly_typed(class))
+            .then_some(next)
     }
 
     /// `unconverted` says that the converted model has failed to build.

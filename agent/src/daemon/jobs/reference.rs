@@ -26,7 +26,7 @@ fn file_name(sample: usize) -> String {
 }
 
 fn in_fp32(variant: &Variant) -> Result<Variant> {
-    if variant.model.has_fp16() || variant.model.is_quantised() {
+    if variant.model.is_typed() {
         fail!(
             InvalidSample,
             "this runtime's model is not in FP32, so no build of it can be the reference; use --reference \

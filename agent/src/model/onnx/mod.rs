@@ -41,6 +41,11 @@ impl Facts {
         self.data_types.contains(&DType::Float16)
             || self.interface.inputs.iter().any(|input| input.dtype == Some(DType::Float16))
     }
+
+    /// Whether the model itself states a precision below FP32.
+    pub(crate) fn is_typed(&self) -> bool {
+        self.has_fp16() || self.is_quantised()
+    }
 }
 
 /// An ONNX file, as far as Stoker reads it.

@@ -61,7 +61,7 @@ impl PrecisionFlags {
 
     /// A model with types of its own, a calibration cache and layer precisions each say that the user has chosen.
     fn applies_to(&self, Variant { model, recipe, .. }: &Variant) -> bool {
-        let is_chosen = model.has_fp16() || model.is_quantised() || !recipe.layer_precisions.is_empty();
+        let is_chosen = model.is_typed() || !recipe.layer_precisions.is_empty();
         let precision = recipe.precision;
         !is_chosen && if precision.allows_int8() { self.calibrate.is_some() } else { precision.allows_fp16() }
     }

@@ -158,7 +158,7 @@ impl<'a> Loader<'a> {
         };
         let can_build = is_install
             && self.loosest != Precision::Fp32
-            && !(main.model.has_fp16() || main.model.is_quantised())
+            && !main.model.is_typed()
             && self.flags.atol.or(self.flags.rtol).is_none();
         if source != Some(ReferenceSource::Fp32Build) {
             let inputs = lacking.iter().map(|at| Inputs::of(&self.samples[*at].1.inputs, self.contents));
