@@ -190,12 +190,14 @@ def cuda_works_under_the_unit_s_confinement():
     settings += ["User=nobody", f"SupplementaryGroups={' '.join(groups)}", "RuntimeDirectory=stoker-check"]
     settings += ["Type=oneshot", f"WorkingDirectory={folder}", f"StandardInput=file:{config}"]
     settings += [f"StandardOutput=file:{output}"]
-    selftest = f"HOME={folder} {rig.STOKER} --config config.toml --json selftest 2>selftest.log || cat selftest.log"
+    selftest = f"HOME={folder} {rig.STOKER} --config config.toml --json selftest 2>selftest.log"
     script = f"cat >config.toml; grep -E '^(CapBnd|NoNewPrivs|Seccomp):' /proc/self/status; {selftest}"
-    subprocess.run(["systemd-run", *(f"--property={line}" for line in settings), "sh", "-c", script], check=False)
+    script += " || { cat selftest.log; exit 1; }"
+    command = ["systemd-run", *(f"--property={line}" for line in settings), "sh", "-c", script]
+    ended = subprocess.run(command, check=False)
     *limits, report = output.read_text().split("\n", 3)
     assert [int(line.split()[1], 16) for line in limits] == [0, 1, 2], limits
-    assert '"verified": true' in report, report
+    assert ended.returncode == 0 and json.loads(report)["verified"], report
     return json.loads(report)["steps"]
 
 

@@ -33,8 +33,8 @@ HAS_GPU = torch.cuda.is_available()
 SIZE = 320 if HAS_GPU else 96
 SUFFIXES = {"detect": "", "segment": "-seg", "pose": "-pose", "obb": "-obb", "classify": "-cls"}
 PICTURE = np.random.default_rng(1).integers(0, 255, (20, 20, 3), np.uint8).repeat(32, 0).repeat(32, 1)
-# Untrained scores are low, and close enough for NMS to keep either of two boxes.
-SETTINGS = {"conf": 1e-5, "iou": 1.0, "verbose": False}
+# Untrained scores are low.
+SETTINGS = {"conf": 1e-5, "verbose": False}
 # With TF32, near ties between untrained scores would fall the other way. The lowest level saves minutes of each build.
 RECIPE = ["--no-tf32", "--optimization-level=0"] if HAS_GPU else []
 
@@ -103,7 +103,7 @@ def each_task_gives_what_its_onnx_model_gives():
         assert engine.task == task, (path, engine.task)
         assert "OLD_ULTRALYTICS" not in os.environ or task_for_old_ultralytics(path) == task, path
         found = engine(PICTURE, max_det=10, **SETTINGS)[0]
-        expected = YOLO(onnx, task=task)(PICTURE, max_det=300, device="cpu", **SETTINGS)[0]
+        expected = YOLO(onnx, task=task)(PICTURE, max_det=30, device="cpu", **SETTINGS)[0]
         assert found.names == expected.names and found.names[0] == f"{task} 0", found.names
         if task == "classify":
             assert found.probs.top1 == expected.probs.top1
