@@ -106,18 +106,33 @@ def positions(model: Model) -> Iterator[NodeProto]:
                 yield node
 
 
+def biases(model: Model) -> Dict[str, Set[str]]:
+    """What each node adds to a product's channels. A single number is left out, as it may be an epsilon."""
+    vectors = {name for name, tensor in model.constants().items() if numpy.prod(tensor.dims) > 1}
+    products = {node.output[0] for node in model.nodes() if node.op_type in PRODUCTS}
+    found = {}
+    for node in model.nodes():
+        if node.op_type in ("Conv", "ConvTranspose", "Gemm"):
+            found[node.name] = vectors.intersection(node.input[2:])
+        elif node.op_type == "Add" and products.intersection(node.input):
+            found[node.name] = vectors.intersection(node.input)
+    return found
+
+
 def out_of_range(model: Model, activations: Dict[str, float]) -> Dict[str, Reason]:
     constants, found = constant_peaks(model), {}
     too_large = {name for name, peak in constants.items() if peak > FP16_LARGEST}
     too_large |= {name for name, peak in activations.items() if peak > ACTIVATION_LIMIT}
     too_small = {name for name, peak in {**constants, **activations}.items() if 0 < peak < FP16_SMALLEST_NORMAL}
+    # A bias near zero, which attention's keys often have, is lost in the product's own rounding.
+    harmless = biases(model)
     for node in model.nodes():
         tensors = {*node.input, *node.output}
         # A bound beyond FP16 is no bound.
         bounds = set(node.input[1:]) if node.op_type == "Clip" else set()
         if (tensors - bounds) & too_large:
             found[node.name] = Reason.OVERFLOW
-        elif tensors & too_small:
+        elif tensors.difference(harmless.get(node.name, ())) & too_small:
             found[node.name] = Reason.UNDERFLOW
     return found
 

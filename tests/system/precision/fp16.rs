@@ -38,8 +38,9 @@ fn an_overflowing_model_is_repaired_for_every_tensorrt_in_the_oldest_format() {
 
 #[test]
 fn each_way_of_losing_the_answer_keeps_just_the_nodes_at_fault() {
-    let cases: [(_, _, &[&str]); 5] = [
+    let cases: [(_, _, &[&str]); 6] = [
         ("underflow", "underflow", &["up", "bend", "down"]),
+        ("tiny_biases", "underflow", &["padded"]),
         ("cancellation", "sensitive", &["up", "level"]),
         ("normalisation", "normalisation", &["square", "mean", "padded", "root", "out"]),
         ("external_data", "overflow", &["up", "bend", "down"]),

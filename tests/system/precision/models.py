@@ -72,6 +72,16 @@ def underflow():
     return between_products(there_and_back(), factor=1e-8)
 
 
+def tiny_biases():
+    """Only `padded` needs FP32: what it adds is an epsilon."""
+    nodes = [
+        node("Add", "bias in", "key"),
+        node("Gemm", "key middle bias", "mixed"),
+        node("Add", "mixed epsilon", "out", "padded"),
+    ]
+    return between_products(nodes, bias=weights(WIDTH) * 1e-7, middle=weights(WIDTH, WIDTH), epsilon=1e-7)
+
+
 def cancellation():
     nodes = [node("Add", "in offset", "up"), node("Sub", "up offset", "level"), node("Tanh", "level", "out")]
     return between_products(nodes, offset=12000.0)
