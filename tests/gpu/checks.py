@@ -163,6 +163,20 @@ def another_gpu_s_timings_shorten_a_build_and_the_device_keeps_its_own():
     return f"{ratio:.2f}x of the cold time"
 
 
+def shared_timings_count_as_used_despite_myelin_s_complaint():
+    """Also where they add nothing to the device's own."""
+    maker, release, export = device("myelin-maker"), HOME / "myelin", HOME / "myelin-export"
+    model = models.classifier("myelin", 1)
+    maker.run("release", "create", model, "--name", "m", "--version", "1", "--key", KEY, "--out", release)
+    install(maker, release)
+    maker.run("export", "m", "--out", export)
+    maker.run("release", "supplement", release, export, "--key", KEY, "--timings-only")
+    maker.run("remove", "m")
+    for taker in (maker, device("myelin-taker", BUILDERS.get("trtexec", BUILDERS["python"]))):
+        install(taker, release)
+        assert taker.record()["build"]["shared_timings"] == "used", taker.record()
+
+
 def an_engine_built_with_every_saving_gives_the_same_answers():
     """The first two builds are made to fail. TensorRT 8.5 then goes without cuBLAS, and 8.6 takes a lower level."""
     failures, python = HOME / "savings-failures", HOME / "savings-python"
@@ -423,6 +437,7 @@ alone = [
     (detect_reads_the_gpu,),
     (a_release_is_built_verified_and_shared,),
     (another_gpu_s_timings_shorten_a_build_and_the_device_keeps_its_own,),
+    (shared_timings_count_as_used_despite_myelin_s_complaint,),
     (an_engine_built_with_every_saving_gives_the_same_answers,),
     (cuda_works_under_the_unit_s_confinement,),
     (three_daemons_build_once_and_overflow_stops_at_the_canary,),

@@ -21,14 +21,16 @@ def serialize(cache: Any) -> bytes:
 
 
 def merge(config: Any, cache: Any, shared: bytes) -> bool:
-    """Where both have a timing, TensorRT keeps the one that `cache` has."""
-    other = config.create_timing_cache(shared)
-    # For a cache that it cannot read, TensorRT may hand back an empty one.
-    if other is None or len(serialize(other)) <= len(serialize(config.create_timing_cache(b""))):
+    """Returns whether TensorRT takes the shared timings. Where both have one, it keeps the one that `cache` has."""
+    other, empty = config.create_timing_cache(shared), config.create_timing_cache(b"")
+    if other is None:
         return False
-    size = len(serialize(cache))
-    # TensorRT 8.5 can take the timings in and still answer no.
-    return bool(cache.combine(other, True)) or len(serialize(cache)) > size
+    # The calls' answers say nothing: an unreadable cache may come back empty, and 8.5 and 8.6 answer no to every
+    # merge, because Myelin's part of it fails. What arrives in an empty cache does say.
+    size = len(serialize(empty))
+    empty.combine(other, True)
+    cache.combine(other, True)
+    return len(serialize(empty)) > size
 
 
 class Checkpoints:

@@ -80,7 +80,12 @@ pub fn latencies(export: &[u8]) -> Result<Vec<f64>> {
 
 /// Before 10.3, trtexec lets TensorRT refuse the cache of a GPU that differs in any way, and builds without it.
 pub(super) fn rejects_timing_cache(log: &str) -> bool {
-    ["timing cache will not be used", "Timing cache header mismatch"].iter().any(|sign| log.contains(sign))
+    // TensorRT 8.5 and 8.6 also say so when only Myelin's part is unreadable, and then use all the rest.
+    let is_unused = |(before, line): (&str, &str)| {
+        line.contains("timing cache will not be used") && !before.contains("myelinCache.h")
+    };
+    log.contains("Timing cache header mismatch")
+        || [""].into_iter().chain(log.lines()).zip(log.lines()).any(is_unused)
 }
 
 /// The log up to the end of its last banner, if that says PASSED.
@@ -151,6 +156,16 @@ mod tests {
         assert_eq!(probe_result(log, &[]).unwrap().version.to_string(), "10.3.0");
         assert_eq!(banner_version("[TensorRT v101601] [b11] #").unwrap().to_string(), "10.16.1.11");
         assert_eq!(banner_version("[TensorRT v8502] #").unwrap().to_string(), "8.5.2");
+    }
+
+    #[test]
+    fn a_cache_that_only_myelin_cannot_read_is_not_rejected() {
+        let unused = "[E] [TRT] 4: The timing cache will not be used!\n";
+        let myelin = "[E] [TRT] 1: [myelinCache.h::deserializeFromBuffer::52] Error Code 1: Myelin\n";
+        assert!(!rejects_timing_cache(&[myelin, unused].concat()));
+        assert!(rejects_timing_cache(unused));
+        assert!(rejects_timing_cache(&["[E] [TRT] 1: Magic tag does not match\n", unused, myelin].concat()));
+        assert!(rejects_timing_cache(&[myelin, unused, "[E] [TRT] Timing cache header mismatch\n"].concat()));
     }
 
     #[test]
