@@ -69,12 +69,13 @@ class Model:
 class Server(ThreadingMixIn, HTTPServer):
     daemon_threads = True
     request_queue_size = 128
+    # Set on the instance. While a class's attribute is replaced, CPython can hand out the value that it is deleting.
     model: Model
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
-        self.answer(200, Server.model.identity)
+        self.answer(200, server.model.identity)
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -82,10 +83,10 @@ class Handler(BaseHTTPRequestHandler):
             check(cuda.cuCtxSetCurrent(context))
             if self.path == "/reload":
                 # One assignment is the whole switch: requests in flight finish on the old engine.
-                Server.model = Model(Path(sys.argv[1]))
-                self.answer(200, Server.model.identity)
+                server.model = Model(Path(sys.argv[1]))
+                self.answer(200, server.model.identity)
             else:
-                self.answer(200, Server.model.classify(body))
+                self.answer(200, server.model.classify(body))
         except (AttributeError, OSError, RuntimeError, ValueError) as error:
             self.answer(500, {"error": str(error)})
 
@@ -101,5 +102,6 @@ class Handler(BaseHTTPRequestHandler):
 check(cuda.cuInit(0))
 check(cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0))
 check(cuda.cuCtxSetCurrent(context))
-Server.model = Model(Path(sys.argv[1]))
-Server(("127.0.0.1", int(sys.argv[2])), Handler).serve_forever()
+server = Server(("127.0.0.1", int(sys.argv[2])), Handler)
+server.model = Model(Path(sys.argv[1]))
+server.serve_forever()

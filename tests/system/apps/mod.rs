@@ -288,3 +288,12 @@ fn a_rollback_reaches_the_app_even_when_it_cannot_be_recorded_and_says_so() {
     until(|| read(device.path("reloads")) == "1\n2\n1\n");
     assert_eq!(device.live()["version"], "1");
 }
+
+#[test]
+fn the_example_app_never_serves_from_the_engine_that_it_is_freeing() {
+    let (folder, app) = (tempfile::tempdir().unwrap(), in_repository("examples/reloading_app.py"));
+    let arguments =
+        [app.to_str().unwrap(), folder.path().to_str().unwrap(), &broker::free_port().to_string()];
+    let statuses = python("tests/system/apps/example.py", &arguments, "");
+    assert_eq!(Vec::from_iter(statuses.as_object().unwrap().keys()), ["200"], "{statuses}");
+}
