@@ -38,9 +38,9 @@ def calibrated(model: Model, inputs: List[running.Sample], path: Path) -> Dict[s
 class Attempt:
     def __init__(self, job: Json) -> None:
         self.job, self.folder, self.samples = job, Path(tempfile.mkdtemp(dir=job["folder"])), job["samples"]
-        self.model = load(Path(job["model"]), Store(self.folder), INT8_OPSET if job["calibration"] else FP16_OPSET)
-        if self.samples:
-            self.model = folding.fold(self.model)
+        self.exported = load(Path(job["model"]), Store(self.folder), INT8_OPSET if job["calibration"] else FP16_OPSET)
+        self.model = folding.fold(self.exported) if self.samples else self.exported
+        self.frozen_mask = folding.froze_a_mask(self.exported, self.model)
         self.can_simulate = bool(self.samples) and not running.has_plugins(self.model)
         self.masks = 0
         self.peaks: Dict[str, float] = {}
@@ -80,6 +80,10 @@ class Attempt:
             return fp16.convert(self.model, self.lowered, simulate)
         quantised = int8.convert(self.model, self.scales, self.quantised)
         return fp16.convert(quantised, int8.worth_fp16(quantised, self.lowered), simulate)
+
+    def untyped(self) -> Model:
+        """For weakly typed TensorRT, which may not fuse attention whose mask is a constant."""
+        return masks.soften(self.exported, self.samples)[0] if self.frozen_mask else self.model
 
     def cache(self) -> str:
         """TensorRT runs a layer in INT8 only if its input has a scale."""
@@ -130,11 +134,12 @@ class Attempt:
             "largest_activation": max(self.peaks.values(), default=None),
             "unmeasured": sum(name not in self.peaks for name in activations) if self.peaks else 0,
             "masks": self.masks,
+            "frozen_mask": self.frozen_mask,
             "calibration_inputs": len(self.job["calibration"]),
             "quantised": len(self.quantised),
             "spared": sorted(self.spared),
             "cache": self.cache() if self.scales else None,
-            "untyped": self.write(self.model, "untyped") if is_changed else None,
+            "untyped": self.write(self.untyped(), "untyped") if is_changed else None,
             "typed": self.write(converted, "typed"),
             "simulated": self.simulate(converted) if self.can_simulate else [],
         }

@@ -78,3 +78,10 @@ def fold(model: Model) -> Model:
     graphs.replace(folded.graph.node, reversed(kept))
     folded.prune()
     return folded
+
+
+def froze_a_mask(model: Model, folded: Model) -> bool:
+    """Whether something that was computed, and is added just before a softmax, has become a constant."""
+    frozen, writers = set(folded.constants()).difference(model.constants()), graphs.writers(folded.graph)
+    sources = (writers.get(node.input[0]) for node in folded.graph.node if node.op_type == "Softmax")
+    return any(source and source.op_type == "Add" and frozen.intersection(source.input) for source in sources)

@@ -99,6 +99,17 @@ fn a_mask_costs_no_fp32_and_works_though_no_sample_used_it() {
 }
 
 #[test]
+fn weakly_typed_tensorrt_gets_a_mask_in_the_form_that_it_fuses() {
+    let made = Made::new("fixed_mask", FP16);
+    assert_has(&made.answer["notes"], "so that its attention stays fused");
+    assert_eq!(made.conditions(), ["tensorrt>=11", "tensorrt_rtx>=1", ""]);
+    assert_eq!(made.typed()["nodes"], json!(["in", "scores", "out", "y"]));
+    assert_eq!(made.variant("")["nodes"], json!(["in", "bias", "scores", "out", "y"]));
+    assert!(made.error() < HONEST && made.variant("")["error"].as_f64().unwrap() < 1e-6);
+    assert!(Made::new("attention", FP16).conditions().contains(&"tensorrt>=8.5"));
+}
+
+#[test]
 fn what_comes_before_a_plugin_is_still_repaired() {
     let made = Made::new("plugin", FP16);
     assert_eq!(made.conditions(), ["tensorrt>=11", "tensorrt_rtx>=1", ""]);

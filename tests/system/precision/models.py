@@ -133,6 +133,16 @@ def attention():
     return between_products(nodes, [value("mask")], one=1.0)
 
 
+def fixed_mask():
+    """As in DETR, the mask is computed from no input."""
+    nodes = [
+        node("Where", "visible zero lowest", "bias"),
+        node("Add", "in bias", "scores"),
+        node("Softmax", "scores", "out"),
+    ]
+    return between_products(nodes, visible=np.arange(WIDTH)[None] < 9, zero=0.0, lowest=np.finfo("f").min)
+
+
 def branches():
     """Both branches use the same names, and the samples take the one that overflows."""
     taken = helper.make_graph(there_and_back(target="result"), "taken", [], [value("result")])

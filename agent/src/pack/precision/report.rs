@@ -26,6 +26,11 @@ pub fn write(outcome: &Outcome, variant: &Variant, constrains: bool, notes: &mut
     if outcome.confirmed {
         notes.say("Simulated in onnxruntime, the converted model passes the test on every sample.");
     }
+    if constrains && outcome.may_lose_fusion() {
+        notes.say(
+            "TensorRT 7 to 10 get the FP32 file with those constraints, so that its attention stays fused.",
+        );
+    }
     let record = json!({
         "nodes": outcome.nodes,
         "kept_fp32": outcome.kept,

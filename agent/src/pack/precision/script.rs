@@ -79,6 +79,8 @@ pub struct Outcome {
     pub unmeasured: usize,
     /// The attention masks whose constant was brought into FP16's range.
     pub masks: usize,
+    /// Whether an attention mask that the model computed is a constant in the converted one.
+    pub frozen_mask: bool,
     pub calibration_inputs: usize,
     pub quantised: usize,
     /// The layers that INT8 harms most, and that are not quantised.
@@ -95,6 +97,11 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// TensorRT 8.6 fused none of DETR's transformer in that form, and its FP16 engine was slower than FP32.
+    pub fn may_lose_fusion(&self) -> bool {
+        self.frozen_mask && self.calibration_inputs == 0
+    }
+
     pub fn lowers_anything(&self) -> bool {
         if self.calibration_inputs > 0 { self.quantised > 0 } else { self.lowered > 0 }
     }

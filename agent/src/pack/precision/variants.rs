@@ -29,7 +29,7 @@ pub fn make(
         return Ok(variants);
     }
     // A DLA takes no quantise nodes. And where the FP32 model would build, only a proven one may go before it.
-    if constrains && written.recipe.dla.is_none() && outcome.confirmed {
+    if constrains && written.recipe.dla.is_none() && outcome.confirmed && !outcome.may_lose_fusion() {
         variants.extend(for_family(&constrained(typed, outcome), Family::WeaklyTyped)?);
     }
     variants.push(if constrains { untyped(written, outcome, contents)? } else { written.clone() });
