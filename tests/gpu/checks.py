@@ -76,6 +76,8 @@ def a_release_is_built_verified_and_shared():
         "1GiB",
         "--sample",
         sample,
+        # TensorRT 8.5 times part of a converted model afresh in every build, so only the FP32 file is reproducible.
+        "--keep-fp32=none",
     )
     daemon = first.start_daemon()
     first.run(
