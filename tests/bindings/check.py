@@ -80,6 +80,8 @@ class StandIn:
             result = answer(name, returned_by(member, [self, *arguments], title), arguments)
             if name == "create_timing_cache":
                 vars(result)["content"] = arguments[0]
+            if name == "combine":
+                vars(self)["content"] += arguments[0].content
             if name == "set_output_allocator":
                 # These are the arguments of the bindings' own callback.
                 arguments[1].reallocate_output_async("open", 0, 8, 256, 0)
