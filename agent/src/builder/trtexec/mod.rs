@@ -22,15 +22,13 @@ impl Trtexec {
     /// trtexec says PASSED after several faults, so its log is read even then.
     fn run(&self, work_folder: &WorkFolder, flags: &[String]) -> Result<()> {
         let earlier = work_folder.log().len();
-        let ended = work_folder.run(&self.0, flags, &mut |_| {});
-        let log = work_folder.log();
-        // Its files are written by then, and TensorRT's destructors crash in some versions.
-        if let Some(until_passed) = output::until_passed(&log).filter(|passed| passed.len() > earlier)
-            && ended.as_ref().is_err_and(|error| error.code == Code::BuilderCrashed)
-        {
-            work_folder.restore_log(until_passed);
-        } else {
-            ended?;
+        if let Err(error) = work_folder.run(&self.0, flags, &mut |_| {}) {
+            let log = work_folder.log();
+            match output::until_passed(&log).filter(|passed| passed.len() > earlier) {
+                // Its files are written by then, and TensorRT's destructors crash in some versions.
+                Some(passed) if error.code == Code::BuilderCrashed => work_folder.restore_log(passed),
+                _ => return Err(error),
+            }
         }
         diagnose::diagnose(&work_folder.log()).map_or(Ok(()), |diagnosis| Err(diagnosis.into()))
     }
